@@ -1,0 +1,55 @@
+"""What comes out of the dataflow: for each chunk, its outputs and what it changed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nearflow.chunks import Chunk, Request
+from nearflow.outputs import Output, Reply
+
+
+@dataclass(slots=True)
+class Changes:
+    """Edits to hashes of opaque bytes: one for each logical shard's items, and one for all other state.
+
+    A value of None deletes its field. Applying each chunk's changes in order gives what a `Snapshot` restores.
+    """
+
+    items: dict[int, dict[bytes, bytes | None]] = field(default_factory=dict)
+    state: dict[bytes, bytes | None] = field(default_factory=dict)
+
+    def update(self, later: "Changes") -> None:
+        for shard, fields in later.items.items():
+            self.items.setdefault(shard, {}).update(fields)
+        self.state.update(later.state)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """Where the collection stands after a chunk. Times are in microseconds."""
+
+    seq: int = 0  # The next one to be given.
+    items: int = 0
+    watches: int = 0
+    waiting: int = 0
+    dim: int | None = None
+    clock: int | None = None
+    watermark: int | None = None
+    recall: float | None = None  # As measured under `--recall`.
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """One chunk, processed. Nothing of it may leave before it is committed."""
+
+    outputs: Sequence[Output]  # In order, after `--emit`.
+    replies: Sequence[tuple[Request, Reply]]
+    changes: Changes | None  # None unless the dataflow is durable.
+    cursors: Mapping[str, bytes]
+    standing: Standing
+    events: int  # How many arrived in the chunk.
+    rejected: int
+    began: float  # `time.monotonic()` when the chunk was read.
+    # Set when the job must end with this message once the chunk is committed. Under `--strict` the chunk was cut
+    # short at its first rejection.
+    failure: str | None = None
+    chunk: Chunk | None = None  # Only under `--record`.

@@ -1,0 +1,1 @@
+"""The ends of the dataflow: files, Redis streams and Kafka."""
