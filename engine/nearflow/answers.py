@@ -49,7 +49,8 @@ class Answered:
     events: int  # How many arrived in the chunk.
     rejected: int
     began: float  # `time.monotonic()` when the chunk was read.
-    # Set when the job must end with this message once the chunk is committed. Under `--strict` the chunk was cut
-    # short at its first rejection.
-    failure: str | None = None
+    failure: str | None = None  # Set when the job must end with this message once the chunk is committed.
+    # Under `--strict` a chunk ends at its first rejection. It then has no cursors, and this holds how many events of
+    # each partition were taken from it: a rerun must pass over as many.
+    cut: Mapping[str, int] | None = None
     chunk: Chunk | None = None  # Only under `--record`.
