@@ -1,0 +1,31 @@
+"""What the reader of every input format does."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from nearflow.chunks import Part
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """How far a file has been read. Collections store it, so fields may only be added, at the end."""
+
+    position: int  # In bytes, or in rows for a binary format.
+    line: int  # The number of the next line or row.
+    digest: int  # Of all that comes before `position`.
+
+
+class Reader(Protocol):
+    @property
+    def ended(self) -> bool: ...
+
+    def read(self, limit: int, wait: float) -> Part | None:
+        """At most `limit` events, with their `lines`. None at the end, or when none came within `wait` seconds."""
+
+    def mark(self) -> Mark:
+        """The place after the last part that was read."""
+
+    def resume(self, mark: Mark) -> bool:
+        """Move from the start to a mark. False if the file before it is not what it was."""
+
+    def progress(self) -> float | None: ...
