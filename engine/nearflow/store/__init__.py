@@ -1,0 +1,1 @@
+"""What lives in Redis: the layout, the commit protocol and the embedded server."""

@@ -1,0 +1,141 @@
+"""The embedded server: a real `redis-server` in the data folder, shared by every process that uses that folder."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from nearflow.errors import NearflowError
+from nearflow.store.binary import redis_server
+
+_SOCKET_PATH_BYTES = 100  # The kernel takes 104 on macOS, 108 on Linux.
+_START_SECONDS = 120
+_STOP_SECONDS = 35
+_SETTINGS = {
+    "port": "0",
+    "unixsocket": "redis.sock",
+    "unixsocketperm": "700",
+    "save": "",
+    "appendonly": "yes",
+    "appendfsync": "always",
+    "maxmemory-policy": "noeviction",
+    # A rewrite copies the whole data set, so do it seldom; vectors do not compress, so do not try.
+    "auto-aof-rewrite-min-size": "256mb",
+    "auto-aof-rewrite-percentage": "200",
+    "rdbcompression": "no",
+    "loglevel": "warning",
+}
+
+
+class Embedded:
+    """One user's hold on the server. The server stops when the last hold ends, by `close` or by death."""
+
+    def __init__(self, data_dir: str | Path) -> None:
+        self.folder = Path(data_dir).expanduser().resolve()
+        if not self.folder.is_dir():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.folder / ".gitignore").write_text("*\n")
+        self.socket = _short(self.folder) / "redis.sock"
+        self.url = f"unix://{quote(str(self.socket))}"
+        self._hold = self._open("users.lock")
+        try:
+            fcntl.flock(self._hold, fcntl.LOCK_SH)
+            self.revive()
+        except BaseException:
+            os.close(self._hold)
+            raise
+
+    def revive(self) -> None:
+        """Return once the server listens, starting it if need be. It may still be loading its data."""
+        started = False
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            with self._lock_if_free("keeper.lock", fcntl.LOCK_EX) as lock:
+                if lock is None and self._listens():
+                    return
+                if lock is not None and started:
+                    break
+                if lock is not None:
+                    self._start_keeper(lock)
+                    started = True
+            time.sleep(0.005)
+        log = self.folder / "redis.log"
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise NearflowError(f"the embedded Redis did not start: {last_line} (see {log})")
+
+    def close(self) -> None:
+        """Let go and, as the last user, wait until the server has stopped."""
+        os.close(self._hold)
+        deadline = time.monotonic() + _STOP_SECONDS
+        with contextlib.suppress(FileNotFoundError):
+            while not self._is_free("keeper.lock", fcntl.LOCK_EX) and time.monotonic() < deadline:
+                if not self._is_free("users.lock", fcntl.LOCK_EX) and self._is_free("users.lock", fcntl.LOCK_SH):
+                    return
+                time.sleep(0.002)
+
+    def _start_keeper(self, lock: int) -> None:
+        settings = [word for name, value in _SETTINGS.items() for word in (f"--{name}", value)]
+        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), redis_server(), *settings]
+        with open(self.folder / "redis.log", "wb") as log:
+            # A session of its own, so that Ctrl-C in one user's terminal does not reach it.
+            keeper = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                start_new_session=True,
+                umask=0o077,
+            )
+        threading.Thread(target=keeper.wait, daemon=True).start()
+
+    def _listens(self) -> bool:
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self.socket)) == 0
+
+    def _open(self, name: str) -> int:
+        return os.open(self.folder / name, os.O_RDWR | os.O_CREAT, 0o600)
+
+    @contextlib.contextmanager
+    def _lock_if_free(self, name: str, kind: int) -> Iterator[int | None]:
+        lock = self._open(name)
+        try:
+            try:
+                fcntl.flock(lock, kind | fcntl.LOCK_NB)
+                free = True
+            except BlockingIOError:
+                free = False
+            yield lock if free else None
+        finally:
+            os.close(lock)
+
+    def _is_free(self, name: str, kind: int) -> bool:
+        with self._lock_if_free(name, kind) as lock:
+            return lock is not None
+
+
+def _short(folder: Path) -> Path:
+    """A path to the folder that is short enough for a socket's address: its own, or a link in a private place."""
+    if len(bytes(folder / "redis.sock")) <= _SOCKET_PATH_BYTES:
+        return folder
+    temporary = tempfile.gettempdir()
+    links = Path(temporary if len(os.fsencode(temporary)) < 50 else "/tmp") / f"nearflow-{os.getuid()}"
+    links.mkdir(mode=0o700, exist_ok=True)
+    found = links.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+        raise NearflowError(f"{links} is not a private folder of yours; remove it, or use a shorter --data-dir")
+    link = links / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link
