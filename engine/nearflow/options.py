@@ -156,9 +156,15 @@ class Options:
 
     op: str = _option("observe", "input", _one_of(*OPS), "OP", "The op of events that name none.", "input")
     id_field: str = _option("id", "input", _text, "NAME", "The field that holds the id.", "input")
-    vector_field: str = _option("vector", "input", _text, "NAME", "The field that holds the vector.", "input")
+    vector_field: str = _option("vector", "input", _text, "NAME",
+        "The field that holds the vector. In a table, also columns: a,b,c or first:last or 'emb_*'.", "input")
     time_field: str = _option("time", "input", _text, "NAME", "The field that holds the time.", "input")
     key_field: str = _option("key", "input", _text, "NAME", "The field that holds the key.", "input")
+    format: str | None = _option(None, "input", _one_of("jsonl", "json", "csv", "tsv", "fvecs", "ivecs", "bvecs"),
+        "FORMAT", "The format of standard input, or of a file whose name does not tell: jsonl, json, csv, tsv, fvecs, "
+        "ivecs or bvecs. Parquet, .npy, HDF5, gzip and zstd are known by their first bytes.", "input")
+    header_line: int | None = _option(None, "input", _whole(0, 1000), "N",
+        "The line of a CSV or TSV file that names its columns; 0 for none. Default: found by looking.", "input")
 
     window: int | None = _option(None, "time", _whole(1, 2**53), "N",
         "An item is visible while it is one of the last N writes of its key.", "fixed")
@@ -208,9 +214,12 @@ class Options:
     retain: int = _option(100_000, "run", _whole(1, 2**40), "N",
         "Entries kept in each Redis stream. What a consumer group has yet to acknowledge stays too.", "kept")
     record: str | None = _option(None, "run", _text, "FILE", "Record the run, so that `replay FILE` repeats it.")
-    kafka_option: Mapping[str, str] | None = _option(None, "run", _pairs, "KEY=VALUE",
+    kafka_option: Mapping[str, str] | None = _option(None, "output", _pairs, "KEY=VALUE",
         "A setting passed to librdkafka, such as SASL or TLS. Repeat it for more.", repeats=True, secret=True)
     http: str | None = _option(None, "run", _text, "HOST:PORT", "Serve the HTTP API, metrics and dashboard.")
+
+    speed: float | None = _option(None, "replay", _real("a number above 0", lambda x: x > 0), "X",
+        "Pace events by their times, X times as fast as they happened. Default: no waiting.")
 
     given: frozenset[str] = frozenset()  # The options that were named, not left at their default.
     # fmt: on

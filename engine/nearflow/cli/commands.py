@@ -15,6 +15,7 @@ HEADINGS = {
     "scale": "Scale",
     "store": "Collection",
     "run": "Durable runs",
+    "replay": "Replay",
 }
 
 
@@ -45,8 +46,8 @@ _STORE = _of("store")
 COMMANDS = {
     "replay": Command(
         "Run a file through the dataflow from an empty reference set. Needs no Redis and keeps no state.",
-        _DATAFLOW,
-        {"input": {"metavar": "INPUT", "help": "A file of events, or - for standard input."}},
+        _DATAFLOW + _of("replay"),
+        {"input": {"metavar": "INPUT", "help": "A file of events, a recording, or - for standard input."}},
     ),
     "run": Command(
         "Run the dataflow durably: the reference set and the checkpoint live in Redis, and a rerun resumes.",
@@ -78,6 +79,15 @@ COMMANDS = {
     "drop": Command("Delete a collection.", _STORE),
     "diff": Command(
         "Compare two outputs; the exit status is 1 where they differ.",
-        arguments={"a": {"metavar": "A", "help": "A file of outputs."}, "b": {"metavar": "B", "help": "Another."}},
+        arguments={
+            "a": {"metavar": "A", "help": "A file of outputs: JSON Lines, CSV, TSV or Parquet, or -."},
+            "b": {"metavar": "B", "help": "Another."},
+            "--tolerance": {
+                "type": float,
+                "default": 0.0,
+                "metavar": "T",
+                "help": "Distances count as equal within T, or T times their size where that is more. Default: 0.",
+            },
+        },
     ),
 }
