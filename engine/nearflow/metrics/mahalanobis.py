@@ -1,0 +1,116 @@
+"""The Mahalanobis distance, and the estimate of its covariance."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numba import carray
+from threadpoolctl import threadpool_limits
+
+from nearflow.errors import UsageError
+from nearflow.metrics.arithmetic import inlined, peak, plus, unit, wide
+from nearflow.metrics.metric import TRUE_METRIC, BuiltIn
+from nearflow.vectors import Array
+
+_BLOCK_ROWS = 1024
+
+
+@inlined
+def mahalanobis(a: Array, b: Array, params: Any) -> float:
+    """‖W·(a − b)‖ for the lower-triangular W in `params`. Subtracting first keeps far-off points exact."""
+    dim = len(a)
+    whitening = carray(params, (dim, dim))
+    gaps, white = np.empty(dim), np.empty(dim)
+    for i in range(dim):
+        gaps[i] = wide(a[i]) - wide(b[i])
+    top = peak(gaps)
+    if top == math.inf:
+        return top
+    scale = unit(top)
+    for i in range(dim):
+        gaps[i] *= scale
+    for i in range(dim):
+        total = 0.0
+        for j in range(min(dim, (i | 31) + 1)):  # Whole registers are faster than stopping at the diagonal.
+            total = plus(total, whitening[i, j] * gaps[j])
+        white[i] = total
+    rescale, total = unit(peak(white)), 0.0
+    for i in range(dim):
+        total = plus(total, (white[i] * rescale) ** 2)
+    return math.sqrt(total) / rescale / scale
+
+
+class Mahalanobis(BuiltIn):
+    """The euclidean distance between vectors that are multiplied by `whitening`."""
+
+    def __init__(self, covariance: Any) -> None:
+        self.covariance = _symmetric(covariance)
+        self.whitening = _whitening(self.covariance)
+        self.dim = len(self.covariance)
+        super().__init__("mahalanobis", mahalanobis, TRUE_METRIC, ("dense",), params=self.whitening.ravel())
+
+
+def _symmetric(covariance: Any) -> Array:
+    try:
+        matrix = np.array(covariance, np.float64, ndmin=2)
+    except (TypeError, ValueError):
+        raise UsageError("the covariance must be a square matrix of numbers") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise UsageError(f"the covariance must be a square matrix, not one of shape {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        raise UsageError("the covariance holds NaN or infinity")
+    spread = np.sqrt(np.abs(matrix.diagonal()))
+    if np.any(np.abs(matrix - matrix.T) > 1e-6 * np.outer(spread, spread)):
+        raise UsageError("the covariance is not symmetric, so it is not positive definite")
+    return matrix
+
+
+def _whitening(covariance: Array) -> Array:
+    """The inverse of the Cholesky factor, found from the correlations so that the units of a column do not matter."""
+    if len(flat := np.flatnonzero(covariance.diagonal() <= 0)):
+        raise UsageError(f"the covariance is not positive definite: column {flat[0]} has no positive variance")
+    spread = np.sqrt(covariance.diagonal())
+    correlation = covariance / spread / spread[:, None]
+    singular = UsageError("the covariance is not positive definite: some columns may depend on the others")
+    with threadpool_limits(1):  # The last bits would otherwise depend on the number of cores.
+        try:
+            factor = np.linalg.cholesky((correlation + correlation.T) / 2)
+        except np.linalg.LinAlgError:
+            raise singular from None
+        inverse = np.tril(np.linalg.inv(factor))
+    # Rounding can let a singular matrix through Cholesky. The sum of squares is within dim times 1 / least eigenvalue.
+    if not np.square(inverse).sum() * len(factor) * np.finfo(np.float64).eps < 0.25:
+        raise singular
+    return np.ascontiguousarray(inverse / spread)
+
+
+def estimate_covariance(blocks: Iterable[Array]) -> Array:
+    """The sample covariance of all rows, in bounded memory. It does not depend on how they are split into blocks."""
+    count, origin, mean, scatter = 0, np.zeros(0), np.zeros(1), np.zeros((1, 1))
+    with threadpool_limits(1), np.errstate(over="ignore", invalid="ignore"):
+        for block in _evenly(blocks):
+            origin = origin if count else block[0]
+            shifted = block - origin
+            block_mean = shifted.mean(axis=0)
+            centred, step, total = shifted - block_mean, block_mean - mean, count + len(block)
+            scatter = scatter + centred.T @ centred + np.outer(step, step) * (count * len(block) / total)
+            mean, count = mean + step * (len(block) / total), total
+    if count <= max(len(origin), 1):
+        raise UsageError(f"estimating a covariance takes more vectors than each has values; got {count} sample(s)")
+    return scatter / (count - 1)
+
+
+def _evenly(blocks: Iterable[Array]) -> Iterator[Array]:
+    """The same rows in float64, `_BLOCK_ROWS` at a time."""
+    held: list[Array] = []
+    room = _BLOCK_ROWS
+    for block in blocks:
+        while len(block):
+            held.append(block[:room])
+            block, room = block[room:], room - len(held[-1])
+            if not room:
+                yield np.ascontiguousarray(np.concatenate(held), np.float64)
+                held, room = [], _BLOCK_ROWS
+    if held:
+        yield np.ascontiguousarray(np.concatenate(held), np.float64)

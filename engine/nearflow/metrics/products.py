@@ -1,0 +1,97 @@
+"""Metrics built on the dot product: cosine, pearson, dot and tanimoto."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearflow.metrics.arithmetic import inlined, ordinary, peak, plus, unit, wide
+from nearflow.metrics.counting import cosine_of_bits, jaccard_of_bits
+from nearflow.metrics.metric import TRUE_METRIC, Axioms, BuiltIn, blamed, zero_rows
+from nearflow.vectors import Array, Vectors
+
+
+@inlined
+def _centre(a: Array, scale: float) -> tuple[float, float]:
+    """The mean as two terms, the first value and the rest, so that a large common offset cancels exactly."""
+    first, total = wide(a[0]) * scale, 0.0
+    for i in range(len(a)):
+        total = plus(total, wide(a[i]) * scale - first)
+    return first, total / len(a)
+
+
+@inlined
+def _products(a: Array, a_scale: float, b: Array, b_scale: float, centred: bool) -> tuple[float, float, float]:
+    """a·b, a·a and b·b."""
+    a_first, a_rest = _centre(a, a_scale) if centred else (0.0, 0.0)
+    b_first, b_rest = _centre(b, b_scale) if centred else (0.0, 0.0)
+    ab = aa = bb = 0.0
+    for i in range(len(a)):
+        x, y = wide(a[i]) * a_scale - a_first - a_rest, wide(b[i]) * b_scale - b_first - b_rest
+        ab, aa, bb = plus(ab, x * y), plus(aa, x * x), plus(bb, y * y)
+    return ab, aa, bb
+
+
+@inlined
+def _angular(a: Array, b: Array, centred: bool) -> float:
+    """Exactly 0 from itself, since the three sums are then one number s, and √(s·s) rounds to s."""
+    ab, aa, bb = _products(a, 1.0, b, 1.0, centred)
+    if a.itemsize == 8 and not (ordinary(aa) and ordinary(bb)):
+        ab, aa, bb = _products(a, unit(peak(a)), b, unit(peak(b)), centred)
+    return min(max(1 - ab / math.sqrt(aa * bb), 0.0), 2.0)
+
+
+@inlined
+def cosine(a: Array, b: Array, params: Any) -> float:
+    return _angular(a, b, False)
+
+
+@inlined
+def pearson(a: Array, b: Array, params: Any) -> float:
+    return _angular(a, b, True)
+
+
+@inlined
+def dot(a: Array, b: Array, params: Any) -> float:
+    total = _products(a, 1.0, b, 1.0, False)[0]
+    if a.itemsize == 4 or math.isfinite(total):
+        return -total
+    a_scale, b_scale = unit(peak(a)), unit(peak(b))  # Terms overflowed, but they may cancel.
+    return -_products(a, a_scale, b, b_scale, False)[0] / a_scale / b_scale
+
+
+@inlined
+def _apart_and_union(a: Array, b: Array, scale: float) -> tuple[float, float]:
+    """‖a − b‖² and ‖a‖² + ‖b‖² − a·b, with no cancellation."""
+    apart = shared = 0.0
+    for i in range(len(a)):
+        x, y = wide(a[i]) * scale, wide(b[i]) * scale
+        apart, shared = plus(apart, (x - y) * (x - y)), plus(shared, x * y)
+    return apart, apart + shared
+
+
+@inlined
+def tanimoto(a: Array, b: Array, params: Any) -> float:
+    apart, union = _apart_and_union(a, b, 1.0)
+    if a.itemsize == 8 and not ordinary(union):
+        apart, union = _apart_and_union(a, b, unit(max(peak(a), peak(b))))
+    return apart / union if union else 0.0
+
+
+def _zero(vectors: Vectors) -> dict[int, str]:
+    return blamed(zero_rows(vectors), "a zero vector has no cosine distance")
+
+
+def _constant(vectors: Vectors) -> dict[int, str]:
+    rows = np.asarray(vectors)
+    return blamed(np.all(rows == rows[:, :1], axis=1), "a constant vector has no pearson distance")
+
+
+_ANGULAR = Axioms(non_negative=True, symmetric=True)
+COSINE = BuiltIn("cosine", cosine, _ANGULAR, ("dense", "sparse", "bits"), cosine_of_bits, _zero)
+PEARSON = BuiltIn("pearson", pearson, _ANGULAR, ("dense",), edges=_constant)
+DOT = BuiltIn("dot", dot, Axioms(symmetric=True))
+TANIMOTO = BuiltIn(
+    "tanimoto", tanimoto, replace(TRUE_METRIC, triangle=False), ("dense", "sparse", "bits"), jaccard_of_bits
+)
