@@ -217,6 +217,8 @@ class Options:
     kafka_option: Mapping[str, str] | None = _option(None, "output", _pairs, "KEY=VALUE",
         "A setting passed to librdkafka, such as SASL or TLS. Repeat it for more.", repeats=True, secret=True)
     http: str | None = _option(None, "run", _text, "HOST:PORT", "Serve the HTTP API, metrics and dashboard.")
+    webhook: str | None = _option(None, "run", _text, "URL",
+        "POST each alert and update to this URL, signed with NEARFLOW_WEBHOOK_SECRET.", secret=True)
 
     speed: float | None = _option(None, "replay", _real("a number above 0", lambda x: x > 0), "X",
         "Pace events by their times, X times as fast as they happened. Default: no waiting.")

@@ -69,7 +69,15 @@ COMMANDS = {
             "--wait": {"action": "store_true", "help": "Return only when every event is committed."},
         },
     ),
-    "tail": Command("Print a collection's outputs as they are committed.", ("emit", *_STORE)),
+    "tail": Command(
+        "Print a collection's outputs as they are committed; `--emit alerts` prints only alerts.",
+        ("emit", *_STORE),
+        {
+            "--last": {"metavar": "N", "help": "Start with the last N outputs of each type, or `all`. Default: 10."},
+            "--consumer": {"metavar": "NAME", "help": "Start where the last tail of this name stopped."},
+            "--no-follow": {"action": "store_true", "help": "Print what is there, then end."},
+        },
+    ),
     "status": Command(
         "Show a collection's items, lag, watermark and rate, and whether an engine is alive.",
         _STORE,

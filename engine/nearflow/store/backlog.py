@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from nearflow.store.connection import Connection
 from nearflow.store.keys import Keys, cursor_field
-from nearflow.store.line import Command, milliseconds_of
+from nearflow.store.line import milliseconds_of
+from nearflow.store.wire import Command
 
 # XINFO's reply holds a whole entry, which may be megabytes: these scripts keep it on the server.
 _TALLY = """#!lua flags=no-writes

@@ -15,7 +15,7 @@ from nearflow.chunks import Part, Record, Request, Unreadable
 from nearflow.errors import BadEvent
 from nearflow.options import Options
 from nearflow.store.keys import Keys
-from nearflow.store.line import Command
+from nearflow.store.wire import Command
 
 EVENTS = b"nearflow:events"
 HEADER = b"nearflow:header"
