@@ -20,18 +20,34 @@ def hamming(a: Array, b: Array, params: Any) -> float:
 
 
 @inlined
-def _unshared(common: int, sizes: int) -> float:
+def _unshared(common: int, in_a: int, in_b: int) -> float:
     """The share of the union that is not common, by one division: 3 of 10 is exactly 0.3."""
-    return (sizes - 2 * common) / max(sizes - common, 1)
+    return (in_a + in_b - 2 * common) / max(in_a + in_b - common, 1)
+
+
+@inlined
+def _shared(common: int, in_a: int, in_b: int) -> float:
+    return common / (in_a + in_b - common) if in_a + in_b else 1.0
+
+
+@inlined
+def _counts(a: Array, b: Array) -> tuple[int, int, int]:
+    """How many positions are non-zero in both, in a and in b."""
+    common = in_a = in_b = 0
+    for i in range(len(a)):
+        x, y = a[i] != 0, b[i] != 0
+        common, in_a, in_b = common + (x & y), in_a + x, in_b + y
+    return common, in_a, in_b
 
 
 @inlined
 def jaccard(a: Array, b: Array, params: Any) -> float:
-    common = either = 0
-    for i in range(len(a)):
-        common += (a[i] != 0) & (b[i] != 0)
-        either += (a[i] != 0) | (b[i] != 0)
-    return _unshared(common, either + common)
+    return _unshared(*_counts(a, b))
+
+
+@inlined
+def jaccard_similarity(a: Array, b: Array, params: Any) -> float:
+    return _shared(*_counts(a, b))
 
 
 @inlined
@@ -55,14 +71,23 @@ def hamming_of_bits(a: Array, b: Array, params: Any) -> float:
 
 @inlined
 def jaccard_of_bits(a: Array, b: Array, params: Any) -> float:
-    common, in_a, in_b = _bit_counts(a, b)
-    return _unshared(common, in_a + in_b)
+    return _unshared(*_bit_counts(a, b))
+
+
+@inlined
+def jaccard_similarity_of_bits(a: Array, b: Array, params: Any) -> float:
+    return _shared(*_bit_counts(a, b))
 
 
 @inlined
 def cosine_of_bits(a: Array, b: Array, params: Any) -> float:
+    return 1 - cosine_similarity_of_bits(a, b, params)
+
+
+@inlined
+def cosine_similarity_of_bits(a: Array, b: Array, params: Any) -> float:
     common, in_a, in_b = _bit_counts(a, b)
-    return 1 - math.sqrt(common * common / (in_a * in_b))  # One division, so that equal ratios tie.
+    return math.sqrt(common * common / (in_a * in_b))  # One division, so that equal ratios tie.
 
 
 HAMMING = BuiltIn("hamming", hamming, TRUE_METRIC, ("dense", "sparse", "bits"), hamming_of_bits)

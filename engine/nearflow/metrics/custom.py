@@ -1,12 +1,11 @@
 """Users' own metrics: a function of two vectors that we compile, or a vectorized NumPy one."""
 
-import copy
 import ctypes
 import math
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -38,11 +37,6 @@ class Custom(Metric):
         self.name = f"{getattr(named, '__module__', '')}:{named.__qualname__}"
         self.function, self.axioms = function, axioms or Axioms()
 
-    def called(self, name: str) -> Self:
-        renamed = copy.copy(self)
-        renamed.name = name
-        return renamed
-
     def __call__(self, a: Any, b: Any) -> Any:
         return self.function(a, b)
 
@@ -67,7 +61,7 @@ class Custom(Metric):
             raise NearflowError(f"the metric {self.name} must return {wanted}, not {got}")
         if np.isnan(distances).any():
             raise NearflowError(f"the metric {self.name} returned NaN")
-        return distances + 0.0
+        return distances.astype(np.float64) + 0.0
 
 
 class Vectorized(Custom):
@@ -98,14 +92,15 @@ class Compiled(Custom):
             return self._formula and Kernel(kernels.compiled(self._formula, kind, dtype, cache=False), np.zeros(1))
 
     def between(self, A: Vectors, B: Vectors, kind: Kind) -> Array:
-        if self.kernel(kind, kernels.dtype_of(A)):
-            return super().between(A, B, kind)
-        items = _frozen(B)
-        return np.array([[self._run(a, b, ()) for b in items] for a in _frozen(A)], float).reshape(len(A), len(B))
+        return super().between(A, B, kind) if self.kernel(kind, kernels.dtype_of(A)) else self.interpreted(A, B)
 
-    def failure(self) -> NearflowError:
+    def interpreted(self, A: Vectors, B: Vectors) -> Array:
+        distances = [self._run(a.astype(float), b.astype(float), ()) for a in np.asarray(A) for b in np.asarray(B)]
+        return np.array(distances, float).reshape(len(A), len(B))
+
+    def failure(self, otherwise: str = "raised an error or returned NaN") -> NearflowError:
         failure, self._failure = self._failure, None
-        return failure or super().failure()
+        return failure or super().failure(otherwise)
 
     def _compile(self) -> None:
         source = getattr(self.function, "py_func", self.function)

@@ -26,7 +26,7 @@ def read(given: Any, kind: Kind, dtype: Any = np.float64, *, text: bool = False)
     if is_sparse(given):
         sparse = _sparse(given, dtype)
         return sparse if kind == "sparse" else _rounded(given.toarray(), dtype)
-    dense = _rounded(_matrix([_code_points(row) for row in given] if text and _has_text(given) else given), dtype)
+    dense = _rounded(_matrix([_code_points(row) for row in given] if text and has_text(given) else given), dtype)
     if kind == "dense":
         return dense
     rows, columns = np.nonzero(dense)
@@ -40,7 +40,7 @@ def width(given: Any, vectors: Vectors) -> int | None:
     return int(vectors.shape[1])
 
 
-def _has_text(given: Any) -> bool:
+def has_text(given: Any) -> bool:
     if isinstance(given, list | tuple):
         return any(isinstance(row, str) for row in given)
     return isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "UO"
@@ -86,7 +86,7 @@ def _sparse(given: Any, dtype: Any) -> Sparse:
 
 def _bits(given: Any) -> Array:
     try:
-        matrix = _matrix([_hex(row) for row in given] if _has_text(given) else given)
+        matrix = _matrix([_hex(row) for row in given] if has_text(given) else given)
     except ValueError as cause:
         raise UsageError(f"bit vectors are hex strings or numpy.packbits rows: {cause}") from None
     if matrix.dtype.kind not in "iu" or (matrix.size and not 0 <= matrix.min() <= matrix.max() <= 255):

@@ -3,11 +3,11 @@
 A formula is written once, as `formula(a, b, params)` over two arrays of one length. Sparse vectors reach it laid out
 over the union of their features; bits reach a formula of their own as bytes. Every kernel has the signature
 
-    float64(void* a_values, int64* a_features, int64 a_len, void* b_values, int64* b_features, int64 b_len, float64* params)
+    float64(void* a_values, int64* a_features, int64 a_len,
+            void* b_values, int64* b_features, int64 b_len, float64* params)
 """
 
 import functools
-import inspect
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +19,13 @@ from llvmlite import ir
 from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 
-from nearflow.metrics import arithmetic
 from nearflow.metrics.arithmetic import inlined
 from nearflow.vectors import Array, Kind, Sparse, Vectors
 
 Formula: TypeAlias = Callable[[Array, Array, Any], float]
 
 _VECTOR = (types.voidptr, types.CPointer(types.int64), types.int64)
-_SIGNATURE = types.float64(*_VECTOR, *_VECTOR, types.CPointer(types.float64))
+SIGNATURE = types.float64(*_VECTOR, *_VECTOR, types.CPointer(types.float64))
 _BLOCK_BYTES = 2**17  # Of B, which stays in cache while all of A passes over it.
 
 
@@ -58,9 +57,13 @@ def _compiled(formula: Formula, kind: Kind, dtype: str, cache: bool) -> Any:
     if cache:
         # Numba names a cache file after the function, and notices changes to this file only. A file for each kernel
         # also keeps processes that compile different ones at once from overwriting each other's.
-        sources = b"".join(Path(inspect.getfile(part)).read_bytes() for part in (formula, arithmetic))
-        entry.__qualname__ = f"{formula.__name__}_{kind}_{dtype}_{zlib.crc32(sources):08x}"
-    return cfunc(_SIGNATURE, cache=cache, error_model="numpy")(entry)
+        entry.__qualname__ = f"{formula.__name__}_{kind}_{dtype}_{_digest():08x}"
+    return cfunc(SIGNATURE, cache=cache, error_model="numpy")(entry)
+
+
+@functools.cache
+def _digest() -> int:
+    return zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 
 
 @inlined
@@ -108,10 +111,12 @@ def _addresses(vectors: Vectors) -> tuple[Array, list[Array]]:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, address: Any, arguments: Any) -> Any:
+def call(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the kernel at an address with a tuple of its arguments."""
+
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        kind = ir.FunctionType(ir.DoubleType(), [ir.IntType(64)] * len(arguments))
         values = [builder.extract_value(args[1], n) for n in range(len(arguments))]
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
     return types.float64(types.int64, arguments), emit
@@ -122,4 +127,4 @@ def _fill(distances: Array, address: int, a: Array, b: Array, params: int, block
     for start in range(0, len(b), block):
         for i in range(len(a)):
             for j in range(start, min(start + block, len(b))):
-                distances[i, j] = _call(address, (a[i, 0], a[i, 1], a[i, 2], b[j, 0], b[j, 1], b[j, 2], params))
+                distances[i, j] = call(address, (a[i, 0], a[i, 1], a[i, 2], b[j, 0], b[j, 1], b[j, 2], params))

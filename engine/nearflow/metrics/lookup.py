@@ -71,5 +71,4 @@ def _imported(path: str) -> Metric:
         found = pkgutil.resolve_name(path)
     except Exception as cause:
         raise UsageError(f"cannot load the metric {path}: {type(cause).__name__}: {cause}") from cause
-    metric = _as_metric(found, path)
-    return metric.called(path) if isinstance(metric, custom.Custom) else metric
+    return _as_metric(found, path).called(path)

@@ -1,9 +1,10 @@
 """What every metric is: a formula, the vectors that it takes and the axioms that it keeps."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -89,9 +90,15 @@ class Metric(ABC):
             raise self.failure()
         return distances
 
-    def failure(self) -> NearflowError:
-        """What to raise when the kernel returns NaN."""
-        return NearflowError(f"the metric {self.name} raised an error or returned NaN")
+    def failure(self, otherwise: str = "returned NaN") -> NearflowError:
+        """What to raise when the kernel returns NaN: the cause where it is known, else `otherwise`."""
+        return NearflowError(f"the metric {self.name} {otherwise}")
+
+    def called(self, path: str) -> Self:
+        """The metric as it is known when a user names it by `module:object`."""
+        renamed = copy.copy(self)
+        renamed.name = path
+        return renamed
 
     def __repr__(self) -> str:
         return f"<metric {self.name}{'' if self.p is None else f' p={self.p:g}'}>"
@@ -117,6 +124,9 @@ class BuiltIn(Metric):
         self.require(kind)
         formula = self.bits_formula if self.bits_formula and kind == "bits" else self.formula
         return Kernel(compiled(formula, kind, dtype), self.params)
+
+    def called(self, path: str) -> Self:
+        return self
 
 
 def zero_rows(vectors: Vectors) -> Array:

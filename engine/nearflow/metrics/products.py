@@ -34,22 +34,32 @@ def _products(a: Array, a_scale: float, b: Array, b_scale: float, centred: bool)
 
 
 @inlined
-def _angular(a: Array, b: Array, centred: bool) -> float:
-    """Exactly 0 from itself, since the three sums are then one number s, and √(s·s) rounds to s."""
+def _cosine(a: Array, b: Array, centred: bool) -> float:
+    """Exactly 1 with itself, since the three sums are then one number s, and √(s·s) rounds to s."""
     ab, aa, bb = _products(a, 1.0, b, 1.0, centred)
     if a.itemsize == 8 and not (ordinary(aa) and ordinary(bb)):
         ab, aa, bb = _products(a, unit(peak(a)), b, unit(peak(b)), centred)
-    return min(max(1 - ab / math.sqrt(aa * bb), 0.0), 2.0)
+    return min(max(ab / math.sqrt(aa * bb), -1.0), 1.0)
 
 
 @inlined
 def cosine(a: Array, b: Array, params: Any) -> float:
-    return _angular(a, b, False)
+    return 1 - _cosine(a, b, False)
+
+
+@inlined
+def cosine_similarity(a: Array, b: Array, params: Any) -> float:
+    return _cosine(a, b, False)
 
 
 @inlined
 def pearson(a: Array, b: Array, params: Any) -> float:
-    return _angular(a, b, True)
+    return 1 - _cosine(a, b, True)
+
+
+@inlined
+def pearson_similarity(a: Array, b: Array, params: Any) -> float:
+    return _cosine(a, b, True)
 
 
 @inlined
@@ -62,21 +72,33 @@ def dot(a: Array, b: Array, params: Any) -> float:
 
 
 @inlined
-def _apart_and_union(a: Array, b: Array, scale: float) -> tuple[float, float]:
-    """‖a − b‖² and ‖a‖² + ‖b‖² − a·b, with no cancellation."""
+def _gaps_and_products(a: Array, b: Array, scale: float) -> tuple[float, float]:
     apart = shared = 0.0
     for i in range(len(a)):
         x, y = wide(a[i]) * scale, wide(b[i]) * scale
         apart, shared = plus(apart, (x - y) * (x - y)), plus(shared, x * y)
-    return apart, apart + shared
+    return apart, shared
+
+
+@inlined
+def _apart_and_shared(a: Array, b: Array) -> tuple[float, float]:
+    """In proportion to ‖a − b‖² and a·b, whose sum is ‖a‖² + ‖b‖² − a·b. Two zero vectors count as equal."""
+    apart, shared = _gaps_and_products(a, b, 1.0)
+    if a.itemsize == 8 and not ordinary(apart + shared):
+        apart, shared = _gaps_and_products(a, b, unit(max(peak(a), peak(b))))
+    return (apart, shared) if apart else (0.0, 1.0)
 
 
 @inlined
 def tanimoto(a: Array, b: Array, params: Any) -> float:
-    apart, union = _apart_and_union(a, b, 1.0)
-    if a.itemsize == 8 and not ordinary(union):
-        apart, union = _apart_and_union(a, b, unit(max(peak(a), peak(b))))
-    return apart / union if union else 0.0
+    apart, shared = _apart_and_shared(a, b)
+    return apart / (apart + shared)
+
+
+@inlined
+def tanimoto_similarity(a: Array, b: Array, params: Any) -> float:
+    apart, shared = _apart_and_shared(a, b)
+    return shared / (apart + shared)
 
 
 def _zero(vectors: Vectors) -> dict[int, str]:
