@@ -1,0 +1,189 @@
+"""Exact search among rows that come and go.
+
+A search has three independent parts. A *finder* proposes rows (screen.py), the metric's kernel measures them
+(refine.py), and each query keeps its nearest (heaps.py). New rows stay *loose*, measured by every query of their space,
+until the space has enough of them to be worth sketching. So small spaces and single writes cost next to nothing.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nearflow.index import loose
+from nearflow.index.batch import Batch, opened
+from nearflow.index.queries import NEVER, Found, Queries
+from nearflow.index.refine import refine_all
+from nearflow.index.rows import Rows
+from nearflow.index.screen import Finder
+from nearflow.metrics.metric import Metric
+from nearflow.vectors import Array, Kind, Vectors, offsets_of
+
+_FIRST_SCREENED = 256  # The loose rows that a space needs before any screen is fitted,
+_SCREENED = 64  # and from then on.
+_MOST_QUERIES = 2048  # In one pass.
+_NARROW = 64  # A filter that passes one row in this many, or fewer, goes straight to its rows.
+
+
+class Index:
+    """One thread may change it at a time. While none does, any number may search.
+
+    `dim` is None for sparse vectors, and counts bits for bits. With `standing`, the rows are watches: each is the query
+    side of the metric and has a radius, and `matches` takes the place of `search`.
+    """
+
+    def __init__(
+        self,
+        metric: Metric,
+        kind: Kind,
+        dim: int | None,
+        dtype: Any,
+        *,
+        recall: float | None = None,
+        standing: bool = False,
+    ) -> None:
+        self._metric, self._kind, self._recall = metric, kind, recall
+        self._kernel = metric.kernel(kind, dtype)
+        self._call = (self._kernel.address, self._kernel.params.ctypes.data) if self._kernel else (0, 0)
+        self._rows = Rows(kind, dim, dtype, standing)
+        self._loose = loose.new_chains()
+        self._finder: Finder | None = None
+        self._ripe = _FIRST_SCREENED if self._kernel else math.inf
+
+    @property
+    def born(self) -> Array:
+        return self._rows.born
+
+    @property
+    def died(self) -> Array:
+        return self._rows.died
+
+    @property
+    def size(self) -> int:
+        """Every row number is below this."""
+        return self._rows.size
+
+    @property
+    def measured_recall(self) -> float | None:
+        """The recall of the audited queries, once there are some. None unless `recall` was asked for."""
+        return None if self._recall is None else 1.0
+
+    def vectors(self, rows: Array) -> Vectors:
+        return self._rows.storage.take(rows)
+
+    def add(self, vectors: Vectors, born: Array, spaces: Array | None = None, radii: Array | None = None) -> Array:
+        """Store rows, and return their numbers. No two rows may have the same `born`."""
+        rows = self._rows.add(vectors, born, spaces, radii)
+        self._admit(rows)
+        return rows
+
+    def kill(self, rows: Array, died: Array | int) -> None:
+        """Hide rows from the queries at `died` and later."""
+        if len(rows):
+            self._rows.kill(np.asarray(rows, np.int64), died)
+
+    def set_radii(self, rows: Array, radii: Array) -> None:
+        rows = np.array(rows, np.int64)
+        self._rows.radii[rows] = radii
+        if self._finder:
+            screened = np.unique(rows[self._loose.chains_of(rows) < 0])
+            self._finder.remove(screened)
+            self._admit(screened)
+
+    def reclaim(self, before: int) -> Array | None:
+        """Free the rows with `died <= before`. Now and then this renumbers rows: it returns each one's former number."""
+        if len(self._rows.dying) and len(dead := self._rows.dead(before)):
+            self._loose.remove(dead)
+            if self._finder:
+                self._finder.remove(dead)
+            self._rows.free(dead)
+        if self._finder and len(returned := self._finder.tidy()):
+            self._admit(returned)
+        if not self._rows.wasteful():
+            return None
+        old = self._rows.compact()
+        self._loose.renumber(old)
+        self._repack_loose()
+        if self._finder:
+            self._finder.renumber(old)
+        return old
+
+    def search(self, queries: Queries) -> Found:
+        if len(queries.k) <= _MOST_QUERIES:
+            return self._pass(queries)
+        starts = range(0, len(queries.k), _MOST_QUERIES)
+        parts = [self._pass(_part(queries, start, min(start + _MOST_QUERIES, len(queries.k)))) for start in starts]
+        return Found(
+            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+            np.concatenate([part.distances for part in parts]),
+            np.concatenate([part.rows for part in parts]),
+        )
+
+    def matches(self, vectors: Vectors, at: Array | None = None, spaces: Array | None = None) -> Found:
+        """For each vector, the standing rows that have it within their radius."""
+        return self.search(Queries(vectors, np.full(len(vectors), NEVER), at, spaces))
+
+    def _admit(self, rows: Array) -> None:
+        if self._loose.insert(rows, self._rows.places[rows].astype(np.int64)) < self._ripe:
+            return
+        if not self._finder:
+            from nearflow.index.choice import finder_for  # A small index never loads the screens.
+
+            self._finder = finder_for(self._metric, self._kind, self._rows, self._recall)
+            self._ripe = _SCREENED if self._finder else math.inf
+        if self._finder:
+            ripe = self._loose.take(np.flatnonzero(self._loose.links.counts >= self._ripe))
+            if self._loose.room() > 4 * len(self._loose) + 2**16:
+                self._repack_loose()
+            self._finder.add(ripe)
+
+    def _repack_loose(self) -> None:
+        rows = self._loose.members(np.flatnonzero(self._loose.links.counts))[::-1].copy()
+        self._loose = loose.new_chains()
+        self._loose.insert(rows, self._rows.places[rows].astype(np.int64))
+
+    def _pass(self, queries: Queries) -> Found:
+        with opened(queries, self._rows, *self._call) as batch:
+            waiting = np.arange(len(batch.places))
+            if queries.spaces is not None:
+                waiting = batch.places.argsort(kind="stable")
+                waiting = waiting[batch.places[waiting] >= 0]
+            if queries.mask_of is not None and self._finder:
+                waiting = self._answer_narrow(batch, queries, queries.mask_of, waiting)
+            if self._finder and len(waiting):
+                self._finder.scan(batch, waiting)
+            if not self._kernel:
+                loose.scan_vectorized(self._loose, batch, waiting, self._rows, self._metric, self._kind)
+            elif len(self._loose):
+                loose.scan(self._loose, batch, waiting)
+            if math.isnan(batch.search.bounds.max(initial=0.0)):
+                raise self._metric.failure()
+            return batch.found()
+
+    def _answer_narrow(self, batch: Batch, queries: Queries, mask_of: Array, waiting: Array) -> Array:
+        """Answer the queries whose filters pass few rows, and return the others."""
+        for number, mask in enumerate(queries.masks):
+            users = waiting[mask_of[waiting] == number]
+            sizes = self._rows.spaces.counts[batch.places[users]]
+            # Reading a mask takes as long as scanning a small share of the rows.
+            if sizes.sum() * _NARROW < self.size:
+                continue
+            users = users[sizes >= _NARROW * np.count_nonzero(mask[: self.size])]
+            if len(users):
+                passing = np.flatnonzero(mask[: self.size])
+                for place in np.unique(batch.places[users]):
+                    rows = passing[self._rows.places[passing] == place]
+                    refine_all(batch.search, users[batch.places[users] == place], rows, batch.pairs)
+                waiting = waiting[~np.isin(waiting, users, kind="table")]
+        return waiting
+
+
+def _part(queries: Queries, start: int, end: int) -> Queries:
+    columns = {name: getattr(queries, name) for name in ("k", "at", "spaces", "radii", "mask_of", "group_of")}
+    return replace(
+        queries,
+        vectors=queries.vectors[np.arange(start, end)],
+        excluded_offsets=None if queries.excluded_offsets is None else queries.excluded_offsets[start : end + 1],
+        **{name: column[start:end] for name, column in columns.items() if column is not None},
+    )
