@@ -27,11 +27,10 @@ class _AsyncLine:
     async def exchange(self, commands: list[Command]) -> list[Any]:
         if self._socket is None:
             self._socket = redis.asyncio.ConnectionPool(**self._settings()).make_connection()
+        packed = b"".join(map(hiredis.pack_command, commands))
         try:
             async with asyncio.timeout(_DEAD_SECONDS):
-                await self._socket.send_packed_command(
-                    b"".join(map(hiredis.pack_command, commands)), check_health=False
-                )
+                await self._socket.send_packed_command(packed, check_health=False)
                 return [await self._socket.read_response() for _ in commands]
         except TimeoutError:
             raise redis.TimeoutError("the server stopped answering") from None

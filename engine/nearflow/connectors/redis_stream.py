@@ -38,7 +38,7 @@ class RedisStreamSource:
         self._checks_gap = cursor is not None and not options.new_input
         self._held: list[Entry] = []  # Fetched, and not yet in a chunk.
         self._page = 8
-        self._more = False  # The last page was full.
+        self._more = True  # Entries may be there already, so the next read need not block.
         self._asked_at: float | None = None
         self._polled_at = -math.inf
 
@@ -61,8 +61,12 @@ class RedisStreamSource:
         self._asked_at = None
 
     def _fill(self, limit: int, wait: float) -> None:
+        self._top_up(limit)
         if not self._held:
             self._poll(wait)
+            self._top_up(limit)
+
+    def _top_up(self, limit: int) -> None:
         while self._more and self._fitting(limit) == len(self._held) < limit:
             self._ask(block=False)
             self._receive()
@@ -70,8 +74,6 @@ class RedisStreamSource:
     def _poll(self, wait: float) -> None:
         now = time.monotonic()
         stale = self._asked_at is not None and now - self._polled_at > _STALE_SECONDS and self._line.ready(0)
-        if self._asked_at is None and self._more:
-            return
         asked_at = self._asked_at or self._ask(block=True)
         if self._line.ready(wait):
             self._receive()

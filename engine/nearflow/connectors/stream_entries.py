@@ -80,7 +80,7 @@ class EntryReader:
         return dataclasses.replace(part, partition=PARTITION, stamps=stamps, read_at=read_at, request=request)
 
     def _record(self, fields: Mapping[bytes, bytes]) -> bytes:
-        if sum(map(len, fields.values())) > limits.LINE_BYTES:
+        if sum(len(name) + len(value) for name, value in fields.items()) > limits.LINE_BYTES:
             raise ValueError(f"the entry is over the limit of {limits.LINE_BYTES >> 20} MiB")
         named = ((name.decode(), value) for name, value in fields.items() if name not in (b"f32", inbox.REQUEST))
         return _encode({name: self._value(name, value) for name, value in named})

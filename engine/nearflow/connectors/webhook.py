@@ -116,9 +116,7 @@ class _Deliverer(threading.Thread):
                 before = self._delivered
                 self.join(_DRAIN_SECONDS)
             if self.is_alive():
-                _log.warning(
-                    "webhook: not every alert has reached %s; the next run sends the rest", self._receiver.shown
-                )
+                _log.warning("webhook: %s has yet to take some alerts; the next run sends them", self._receiver.shown)
         finally:
             self._abandoned.set()
 
