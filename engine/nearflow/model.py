@@ -91,29 +91,23 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return (distances, rows) if return_distance else rows
 
     def predict(self, X: Any) -> Array:
-        """The commonest label among each query's neighbours; at a tie, the one met first, as a stream's `vote`."""
-        labels, votes = self._votes(X)
-        support = np.where(labels < 0, 0, np.take_along_axis(votes, labels, axis=1))
-        winners: Array = self.classes_[labels[np.arange(len(labels)), support.argmax(axis=1)]]
-        return winners
+        """The commonest label among each query's neighbours. As in scikit-learn, a tie goes to the first class."""
+        winners = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[winners]
+        return labels
 
     def predict_proba(self, X: Any) -> Array:
         """The share of each query's neighbours that has each of `classes_`."""
-        _, votes = self._votes(X)
-        shares: Array = votes / votes.sum(axis=1, keepdims=True)
-        return shares
-
-    def _votes(self, X: Any) -> tuple[Array, Array]:
-        """Each neighbour's class, or −1, and each query's count of each class."""
         check_is_fitted(self)
         if self._labels is None:
             raise UsageError("this model was fitted without labels; to predict, call fit(X, y)")
         rows = self.kneighbors(X, return_distance=False)
         if len(lonely := np.flatnonzero(rows[:, 0] < 0)):
             raise UsageError(f"query {lonely[0]} is infinitely far from every row, so it has no label")
-        labels = np.where(rows < 0, -1, self._labels[rows])
-        cells = (np.arange(len(rows))[:, None] * len(self.classes_) + labels)[rows >= 0]
-        return labels, np.bincount(cells, minlength=len(rows) * len(self.classes_)).reshape(len(rows), -1)
+        cells = (np.arange(len(rows))[:, None] * len(self.classes_) + self._labels[rows])[rows >= 0]
+        votes = np.bincount(cells, minlength=len(rows) * len(self.classes_)).reshape(len(rows), -1)
+        shares: Array = votes / votes.sum(axis=1, keepdims=True)
+        return shares
 
     def _options(self) -> Options:
         _positive("k", self.k)

@@ -9,7 +9,8 @@ from nearflow.metrics.arithmetic import inlined, larger, log_ratio, peak, plus, 
 from nearflow.metrics.metric import Axioms, BuiltIn, blamed, zero_rows
 from nearflow.vectors import Array, Sparse, Vectors, offsets_of
 
-_LIFT = 2.0**200  # Keeps the smallest share a normal number, as `log_ratio` needs.
+# These keep the smallest share a normal number, as `log_ratio` needs.
+_LIFT, _LEAST = 2.0**200, 2.0**-1000
 
 
 @inlined
@@ -26,12 +27,15 @@ def _divergence(a: Array, b: Array, symmetric: bool) -> float:
     (a_scale, a_sum), (b_scale, b_sum) = _scale_and_sum(a), _scale_and_sum(b)
     total = 0.0
     for i in range(len(a)):
-        x, y = wide(a[i]) * a_scale * (b_sum * _LIFT), wide(b[i]) * b_scale * (a_sum * _LIFT)
+        x = larger(wide(a[i]) * a_scale * (b_sum * _LIFT), _LEAST)
+        y = larger(wide(b[i]) * b_scale * (a_sum * _LIFT), _LEAST)
         if symmetric:
-            x, y = larger(x, y), -larger(-x, -y)
-        term = ((x - y) / 2 if symmetric else x) * log_ratio(x, y)
-        term = term if y > 0 else math.inf
-        total = plus(total, term if x > 0 else 0.0)
+            x, y = larger(x, y), -larger(-x, -y)  # In one order, so that both directions round alike.
+            term = (x - y) / 2 * log_ratio(x, y) if (a[i] > 0) == (b[i] > 0) else math.inf
+        else:
+            term = x * log_ratio(x, y) if b[i] > 0 else math.inf
+            term = term if a[i] > 0 else 0.0
+        total = plus(total, term)
     return max(total / (a_sum * b_sum * _LIFT), 0.0)
 
 
