@@ -11,8 +11,8 @@ _BLOCK = 8192
 
 def brute_force(queries: np.ndarray, items: np.ndarray, metric: Any = "euclidean", **parameters: Any) -> np.ndarray:
     """Every distance, by SciPy's `cdist`, which is given the metric and its parameters."""
-    blocks = (items[start : start + _BLOCK].astype(np.float64) for start in range(0, len(items), _BLOCK))
-    return np.hstack([cdist(queries.astype(np.float64), block, metric, **parameters) for block in blocks])
+    blocks = np.array_split(items, len(items) // _BLOCK + 1)
+    return np.hstack([cdist(queries.astype(float), block.astype(float), metric, **parameters) for block in blocks])
 
 
 def check_nearest(what: str, truth: np.ndarray, rows: Sequence[Any], distances: Sequence[Any], k: int) -> None:

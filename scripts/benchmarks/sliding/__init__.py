@@ -1,0 +1,1 @@
+"""The sliding-window job, in which each event is searched for among the last ones and then joins them."""
