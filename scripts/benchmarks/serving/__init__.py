@@ -1,0 +1,1 @@
+"""The engine, the peers and the load of the lookup benchmarks."""

@@ -1,0 +1,34 @@
+"""A durable engine that serves HTTP, with a client."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import redis
+
+from nearflow import Client
+from scripts.benchmarks.harness import processes
+
+PATIENCE = 300  # A first run compiles.
+
+
+@dataclass(frozen=True)
+class Engine:
+    url: str  # Of its Redis, which syncs every write to disk.
+    port: int
+    client: Client
+
+
+@contextmanager
+def running(*arguments: object) -> Iterator[Engine]:
+    port = processes.free_port()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with (
+        processes.redis_server(*processes.DURABLE) as url,
+        processes.started(processes.NEARFLOW, "run", *arguments, "--redis", url, "--http", port, **quiet) as process,
+        redis.Redis.from_url(url) as server,
+        Client(url, timeout=PATIENCE) as client,
+    ):
+        processes.wait_until(lambda: server.exists("nearflow:{default}:engine"), process)
+        yield Engine(url, port, client)
