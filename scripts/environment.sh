@@ -30,7 +30,7 @@ ensure_uv() {
     python3 -m pip --version >/dev/null 2>&1 || apt_install python3-pip ||
         fail "this needs uv, or pip to install it; see https://docs.astral.sh/uv/getting-started/installation/"
     echo "Installing uv into $TOOLS" >&2
-    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --upgrade --target "$TOOLS" uv >&2
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --upgrade --target "$TOOLS" uv >&2
     export PATH=$TOOLS/bin:$PATH
 }
 
