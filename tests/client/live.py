@@ -74,7 +74,7 @@ def command(*arguments: object, **settings: object) -> subprocess.CompletedProce
 
 
 class Relay:
-    """Stands between a client and Redis. After `cut_after(text)`, it drops the answer to the next write of that text."""
+    """Between a client and Redis. After `cut_after(text)`, it drops the answer to the next write of that text."""
 
     def __init__(self, redis_url: str) -> None:
         self._target = redis.connection.parse_url(redis_url)

@@ -19,10 +19,7 @@ def main(arguments: argparse.Namespace, options: Options) -> int:
     last = _last(arguments)
     if not options.emit:
         raise UsageError("--emit names nothing to print")
-    # A signal must not fall between printing an output and acknowledging it.
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda signalled, _: (stop.set(), signal.signal(signalled, signal.SIG_DFL)))
+    stop = _on_signal()
     with connect(options) as connection, open_writer(None, options) as writer:
         follower = Follower(connection, options.emit, arguments.consumer, last)
         if not arguments.no_follow and not connection.engine_alive():
@@ -34,6 +31,19 @@ def main(arguments: argparse.Namespace, options: Options) -> int:
             elif arguments.no_follow:
                 break
     return 0
+
+
+def _on_signal() -> threading.Event:
+    """The first signal waits until what was printed is acknowledged; a second ends the process."""
+    stop = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        stop.set()
+        signal.signal(number, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, handle)
+    signal.signal(signal.SIGTERM, handle)
+    return stop
 
 
 def _last(arguments: argparse.Namespace) -> int:

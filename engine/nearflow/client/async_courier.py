@@ -17,6 +17,7 @@ from nearflow.store.connection import FAULTS, PASSING, Connection
 from nearflow.store.wire import Command
 
 _DEAD_SECONDS = 20
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
 class _AsyncLine:
@@ -26,8 +27,9 @@ class _AsyncLine:
 
     async def exchange(self, commands: list[Command]) -> list[Any]:
         if self._socket is None:
-            self._socket = redis.asyncio.ConnectionPool(**self._settings()).make_connection()
-        packed = b"".join(map(hiredis.pack_command, commands))
+            settings = self._settings()
+            self._socket = settings.pop("connection_class", redis.asyncio.Connection)(**settings)
+        packed = b"".join(map(_pack, commands))
         try:
             async with asyncio.timeout(_DEAD_SECONDS):
                 await self._socket.send_packed_command(packed, check_health=False)
@@ -43,6 +45,7 @@ class _AsyncLine:
     def _settings(self) -> dict[str, Any]:
         connection = self._connection
         settings = {**redis.asyncio.connection.parse_url(connection.url), "protocol": 2, "socket_timeout": None}
+        settings.pop("max_connections", None)
         if connection.cluster:
             node = connection.node(connection.keys.events).get_connection_kwargs()
             settings |= {"host": node["host"], "port": node["port"]}

@@ -14,6 +14,7 @@ from nearflow.store import backlog, inbox
 from nearflow.store.backlog import Cursor, Tally
 from nearflow.store.connection import Connection
 from nearflow.store.line import Entry, Line, entries_of
+from nearflow.store.wire import Command
 
 # Redis bounds a read by entries, not bytes. A page has as many as fit a chunk at the size last seen, and at most this.
 _PAGE = 256
@@ -83,7 +84,7 @@ class RedisStreamSource:
         self._polled_at = time.monotonic()
 
     def _ask(self, *, block: bool) -> float:
-        blocking = ("BLOCK", _BLOCK_SECONDS * 1000) if block else ()
+        blocking: Command = ("BLOCK", _BLOCK_SECONDS * 1000) if block else ()
         read = ("XREAD", "COUNT", self._page, *blocking, "STREAMS", self._keys.events, self._cursor.entry)
         self._line.send([read, backlog.tally(self._keys)])
         self._asked_at = time.monotonic()

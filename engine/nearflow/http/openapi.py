@@ -102,7 +102,7 @@ def _event(options: Options) -> Schema:
     }
     return {
         "type": "object",
-        "description": "The engine checks all but the presence of op: a fault gives a rejected output, with status 200.",
+        "description": "A fault other than a missing op gives a rejected output, under status 200.",
         "required": ["op"],
         "properties": {name: schema | {"description": text} for name, (schema, text) in fields.items()},
         "examples": [{"op": "query", "like": ["a"], "k": 10}],
