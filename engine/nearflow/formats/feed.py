@@ -24,7 +24,10 @@ class Feed:
 
     def __init__(self, path: str, *, follow: bool = False, hashed: bool = False) -> None:
         self.name = "standard input" if path == "-" else path
-        self.file = io.BufferedReader(io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path))
+        try:
+            self.file = io.BufferedReader(io.FileIO(0, closefd=False) if path == "-" else io.FileIO(path))
+        except OSError as fault:
+            raise NearflowError(f"{self.name}: {fault.strerror}") from None
         self.regular = stat.S_ISREG(os.fstat(self.file.fileno()).st_mode)
         self.follow = follow and self.regular
         self.buffer = bytearray()
@@ -53,6 +56,12 @@ class Feed:
         self.ended = block == b""
         self.buffer += block or b""
         return bool(block)
+
+    def fill(self, count: int, wait: float) -> bool:
+        """Read until the buffer has `count` bytes. False if the end comes first, or a read waits in vain."""
+        while len(self.buffer) < count and self.more(wait):
+            pass
+        return len(self.buffer) >= count
 
     def drop(self, count: int) -> None:
         if self.hash:

@@ -1,6 +1,7 @@
 """What the reader of every input format does."""
 
-from typing import Protocol
+import dataclasses
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -29,3 +30,13 @@ class Reader(Protocol):
         """Move from the start to a mark. False if the file before it is not what it was."""
 
     def progress(self) -> float | None: ...
+
+
+def sliced(part: Part, start: int, stop: int) -> Part:
+    """Some of a part's events."""
+    if start == 0 and stop >= len(part):
+        return part
+    rows = {name: getattr(part, name) for name in ("records", "vectors", "lines", "stamps")}
+    cut: dict[str, Any] = {name: values[start:stop] for name, values in rows.items() if values is not None}
+    columns = part.columns and {name: values[start:stop] for name, values in part.columns.items()}
+    return dataclasses.replace(part, columns=columns, **cut)
