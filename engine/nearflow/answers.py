@@ -1,5 +1,6 @@
 """What comes out of the dataflow: for each chunk, its outputs and what it changed."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -37,6 +38,16 @@ class Standing:
     recall: float | None = None  # As measured under `--recall`.
 
 
+@dataclass(slots=True)
+class Tally:
+    """What was found, whether or not `--emit` lets it out."""
+
+    results: int = 0
+    alerts: Counter[str] = field(default_factory=Counter)  # By rule, and "update".
+    nearest: list[float] = field(default_factory=list)  # Of each result that has a neighbour.
+    kth: list[float] = field(default_factory=list)  # Of each result that has all k.
+
+
 @dataclass(frozen=True, slots=True)
 class Answered:
     """One chunk, processed. Nothing of it may leave before it is committed."""
@@ -54,3 +65,5 @@ class Answered:
     # each partition were taken from it: a rerun must pass over as many.
     cut: Mapping[str, int] | None = None
     chunk: Chunk | None = None  # Only under `--record`.
+    tally: Tally = field(default_factory=Tally)
+    reference: bool = False  # Whether its events came from `--reference`.

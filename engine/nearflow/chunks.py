@@ -65,8 +65,10 @@ class Chunk:
     cursors: Mapping[str, bytes] = field(default_factory=dict)
     # The partitions that hold the watermark back, from this chunk's first event on. None: as before.
     active: frozenset[str] | None = None
-    end: bool = False  # The input is over: release all that waits for the watermark. No chunk follows.
+    end: bool = False  # The input is over: no chunk follows.
+    release: bool | None = None  # Whether to release, after the parts, all that waits. None: only at the end.
     snapshot: Snapshot | None = None  # In place of parts, before any chunk with parts.
+    began: float = 0.0  # `time.monotonic()` when it entered the dataflow.
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))

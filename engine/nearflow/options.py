@@ -196,10 +196,13 @@ class Options:
         "Which of results, alerts and rejected to write.", "kept")
     strict: bool = _option(False, "output", _flag, "", "Write the first rejection, then stop with status 1.")
 
-    shards: int = _option(64, "scale", _whole(1, 4096), "S", "Logical shards, fixed when a collection is made.", "fixed")
+    shards: int = _option(64, "scale", _whole(1, 4096), "S", "Logical shards, fixed for a collection.", "fixed")
     workers: int | None = _option(None, "scale", _whole(1, 1024), "W",
         "Bytewax threads per process. Default: all cores.")
     processes: int = _option(1, "scale", _whole(1, 256), "P", "Local processes.")
+    peers: int = _option(0, "scale", _whole(0, 256), "N",
+        "Wait for this many more processes, each started on another host by `nearflow join`.")
+    listen: str | None = _option(None, "scale", _text, "HOST:PORT", "Where --peers join. Use a trusted network only.")
     batch_size: int | None = _option(None, "scale", _whole(1, 2**20), "B",
         "The most events in a batch. Default: adaptive.")
 
@@ -231,14 +234,28 @@ class Options:
         """Check values from a command line, a TOML file or Python. None counts as not given."""
         return cls().updated(**values)
 
+    @classmethod
+    def for_python(cls, caller: str, values: Mapping[str, Any]) -> "Options":
+        """The keywords of a function that keeps nothing and returns its outputs."""
+        options = cls.of(**values)
+        for name in sorted(options.given):
+            if name == "output" or DECLARED[name].group in ("store", "run"):
+                raise UsageError(f"{caller} keeps nothing and returns its outputs, so it takes no {name!r}")
+        return options
+
     def updated(self, **values: Any) -> "Options":
         read = {name: _read(name, value) for name, value in values.items() if value is not None}
         options = dataclasses.replace(self, **read, given=self.given | read.keys())
         options._check_together()
         return options
 
+    @property
+    def field_names(self) -> dict[str, str]:
+        """The users' own name for each standard field."""
+        return {"id": self.id_field, "vector": self.vector_field, "time": self.time_field, "key": self.key_field}
+
     def _check_together(self) -> None:
-        fields = [self.id_field, self.vector_field, self.time_field, self.key_field, "op"]
+        fields = ["op", *(name for standard, name in self.field_names.items() if name != standard)]
         for clash, message in [
             (self.device == "cuda", "this release has no GPU scan; use --device cpu"),
             (self.vectors == "sparse" and self.dim is not None, "--dim is for dense and bit vectors, not sparse ones"),
@@ -246,6 +263,7 @@ class Options:
                 self.alert_beyond is not None and self.alert_quantile is not None,
                 "--alert-beyond and --alert-quantile cannot be given together",
             ),
+            (bool(self.peers) != bool(self.listen), "--peers and --listen go together"),
             (len(set(fields)) < len(fields), "the id, vector, time, key and op fields need different names"),
         ]:
             if clash:

@@ -85,6 +85,13 @@ COMMANDS = {
     ),
     "export": Command("Write a consistent snapshot of a collection, which --reference loads.", ("output", *_STORE)),
     "drop": Command("Delete a collection.", _STORE),
+    "join": Command(
+        "Lend this host's cores to a `run` or `replay` that was started with --peers and --listen.",
+        arguments={
+            "leader": {"metavar": "HOST:PORT", "help": "Where that command listens."},
+            "--port": {"type": int, "default": 0, "help": "Where the other processes reach this one. Default: any."},
+        },
+    ),
     "diff": Command(
         "Compare two outputs; the exit status is 1 where they differ.",
         arguments={

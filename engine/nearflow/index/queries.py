@@ -1,9 +1,11 @@
 """What an index is asked, and what it answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nearflow.vectors import Array, Vectors
+import numpy as np
+
+from nearflow.vectors import Array, Vectors, offsets_of
 
 NEVER = 2**63 - 1
 
@@ -33,3 +35,24 @@ class Found:
     offsets: Array  # int64
     distances: Array  # float64, as they are reported: finite, and never -0.0
     rows: Array  # int64
+
+
+def part_of(queries: Queries, start: int, end: int) -> Queries:
+    columns = {name: getattr(queries, name) for name in ("k", "at", "spaces", "radii", "mask_of", "group_of")}
+    return replace(
+        queries,
+        vectors=queries.vectors[np.arange(start, end)],
+        excluded_offsets=None if queries.excluded_offsets is None else queries.excluded_offsets[start : end + 1],
+        **{name: column[start:end] for name, column in columns.items() if column is not None},
+    )
+
+
+def joined(parts: Sequence[Found]) -> Found:
+    """The answers to consecutive parts of a batch, as one."""
+    if len(parts) == 1:
+        return parts[0]
+    return Found(
+        offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+        np.concatenate([part.distances for part in parts]),
+        np.concatenate([part.rows for part in parts]),
+    )

@@ -1,0 +1,5 @@
+import sys
+
+from nearflow.cli.main import main
+
+sys.exit(main())

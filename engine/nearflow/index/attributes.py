@@ -1,0 +1,112 @@
+"""The attributes of an index's rows, and which rows pass a filter."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+
+from nearflow.index.column import Column
+from nearflow.index.filters import All, AnyOf, Filter, Not
+from nearflow.vectors import Array, lengthened
+
+_COLUMNS = 32
+_MASKS = 256
+_MASK_BYTES = 64 * 2**20
+T = TypeVar("T")
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def decoded(attrs: bytes | None) -> dict[str, Any]:
+    return msgspec.json.decode(attrs) if attrs else {}
+
+
+def _value(attrs: bytes | None, name: str) -> Any:
+    raw = _split(attrs).get(name) if attrs else None
+    return None if raw is None else msgspec.json.decode(raw)
+
+
+@dataclass(slots=True)
+class _Derived(Generic[T]):
+    value: T
+    seen: int = -1  # How many writes it reflects.
+
+
+class Attributes:
+    """Attributes are held as JSON text. Columns and masks are made on first use, and catch up on each later one."""
+
+    def __init__(self) -> None:
+        self.texts = np.empty(0, object)
+        self._size = 0
+        self._writes = 0
+        self._log: list[int] = []  # The rows of the latest writes.
+        self._columns: OrderedDict[str, _Derived[Column]] = OrderedDict()
+        self._masks: OrderedDict[Filter, _Derived[Array]] = OrderedDict()
+
+    def put(self, rows: Array, texts: list[bytes | None], size: int) -> None:
+        """Set rows' attributes. Every row number is now below `size`."""
+        self.texts, self._size = lengthened(self.texts, size, None), size
+        self.texts[rows] = texts
+        self._writes += len(rows)
+        if self._columns or self._masks:
+            self._log += rows.tolist()
+            if len(self._log) > 2 * size:
+                del self._log[:-size]
+
+    def renumber(self, old: Array) -> None:
+        self.texts, self._size = self.texts[old], len(old)
+        self._log.clear()
+        self._columns.clear()
+        self._masks.clear()
+
+    def groups(self, name: str) -> Array:
+        """For each row a number that is equal for equal values, or -1 where it has none."""
+        return self._column(name).codes
+
+    def mask(self, where: Filter) -> Array:
+        """For each row, whether it passes."""
+        mask = self._masks.setdefault(where, _Derived(np.zeros(0, bool)))
+        self._masks.move_to_end(where)
+        rows = self._written_since(mask.seen)
+        if rows is None:
+            mask.value = self.passing(where, slice(self._size))
+        elif len(rows):
+            mask.value = lengthened(mask.value, self._size, False)
+            mask.value[rows] = self.passing(where, rows)
+        mask.seen = self._writes
+        while len(self._masks) > min(_MASKS, 1 + _MASK_BYTES // (self._size + 1)):
+            self._masks.popitem(last=False)
+        return mask.value
+
+    def passing(self, where: Filter, rows: Array | slice) -> Array:
+        if isinstance(where, Not):
+            return ~self.passing(where.part, rows)
+        if isinstance(where, All | AnyOf):
+            passed = np.full(self._size if isinstance(rows, slice) else len(rows), isinstance(where, All))
+            combine = np.logical_and if isinstance(where, All) else np.logical_or
+            for part in where.parts:
+                combine(passed, self.passing(part, rows), out=passed)
+            return passed
+        return self._column(where.name).passing(where, rows)
+
+    def _written_since(self, seen: int) -> Array | None:
+        """None where the log does not reach back that far."""
+        behind = self._writes - seen
+        if seen < 0 or behind > len(self._log):
+            return None
+        return np.array(self._log[len(self._log) - behind :], np.int64)
+
+    def _column(self, name: str) -> Column:
+        column = self._columns.get(name) or self._columns.setdefault(name, _Derived(Column()))
+        self._columns.move_to_end(name)
+        if column.seen != self._writes:
+            rows = self._written_since(column.seen)
+            # Starting again also forgets the values that only dead rows had.
+            if rows is None or column.value.distinct > 2 * self._size:
+                column.value, rows = Column(), np.arange(self._size)
+            column.value.put(rows, [_value(text, name) for text in self.texts[rows]], self._size)
+            column.seen = self._writes
+        if len(self._columns) > _COLUMNS:
+            self._columns.popitem(last=False)
+        return column.value

@@ -1,0 +1,71 @@
+"""Nearflow as an operator in your own Bytewax flow."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import bytewax.operators as op
+from bytewax.dataflow import Stream, operator
+from bytewax.operators import StatefulBatchLogic
+
+from nearflow.chunks import Chunk
+from nearflow.connectors.memory import parts_of, reference_chunks
+from nearflow.dataflow.cluster import cores
+from nearflow.dataflow.lanes import lanes
+from nearflow.dataflow.pace import most_events
+from nearflow.dataflow.stages import Failed, Outcome, answer
+from nearflow.errors import NearflowError
+from nearflow.options import Options
+from nearflow.outputs import STREAMS, Alert, Output, Rejected, Result, Update
+from nearflow.prepared import with_metric
+
+
+@dataclass(frozen=True)
+class KnnOut:
+    """The outputs of `knn`, each stream in processing order."""
+
+    results: Stream[Result]
+    alerts: Stream[Alert | Update]
+    rejected: Stream[Rejected]
+
+
+class _Chunking(StatefulBatchLogic[list[Any], Chunk, None]):
+    """Puts the reference first, and the end of the stream last."""
+
+    def __init__(self, options: Options, _: None) -> None:
+        self._limit = most_events(options)
+        self._reference = reference_chunks(options, self._limit)
+
+    def on_batch(self, values: list[list[Any]]) -> tuple[Iterable[Chunk], bool]:
+        parts = parts_of([event for events in values for event in events], self._limit)
+        return [*self._reference, *(Chunk([part]) for part in parts)], self.RETAIN
+
+    def on_eof(self) -> tuple[Iterable[Chunk], bool]:
+        return [Chunk(end=True)], self.DISCARD
+
+    def snapshot(self) -> None:
+        return None
+
+
+def _outputs(stream: str, outcome: Outcome) -> list[Output]:
+    if isinstance(outcome, Failed):
+        raise outcome.error
+    if outcome and outcome.failure:
+        raise NearflowError(outcome.failure)
+    return [output for output in outcome.outputs if STREAMS[type(output)] == stream] if outcome else []
+
+
+@operator
+def knn(step_id: str, up: Stream[Any], **options: Any) -> KnnOut:
+    """Answer each event of a stream (a dict, JSON text or a vector) with its exact nearest neighbours.
+
+    The options are those of `nearflow.replay`. Set `workers` to the number of workers that run the flow; it defaults to
+    this machine's cores, and changes only the speed. The reference set lives in memory for one execution.
+    """
+    checked = with_metric(Options.for_python("knn", options))
+    keys = lanes(checked.workers or cores())
+    keyed = op.flat_map_batch("gather", up, lambda events: [(keys[0], events)])
+    outcomes = answer(op.stateful_batch("chunk", keyed, partial(_Chunking, checked)), checked, keys, durable=False)
+    streams: list[Any] = [op.flat_map(name, outcomes, partial(_outputs, name)) for name in KnnOut.__annotations__]
+    return KnnOut(*streams)

@@ -1,0 +1,176 @@
+"""Which items and watches exist. Every cause of an end (delete, replacement, window, ttl) is settled here."""
+
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from nearflow.answers import Changes
+from nearflow.index.queries import NEVER
+from nearflow.options import Options
+from nearflow.stream import stored
+from nearflow.stream.batches import Batch, Watch, Write
+from nearflow.stream.events import Event
+from nearflow.stream.stored import Item, encode, field_of, shard_of
+
+
+class KeySet:
+    """One key's items and watches, each as id to born. It lasts only while it has some."""
+
+    __slots__ = ("items", "key", "recent_born", "recent_ids", "space", "watches", "writes")
+
+    def __init__(self, key: str | None, space: int) -> None:
+        self.key, self.space, self.writes = key, space, 0
+        self.items: dict[str, int] = {}
+        self.watches: dict[str, int] = {}
+        # Under --window N, write j is at place j % N.
+        self.recent_ids: list[str] = []
+        self.recent_born: list[int] = []
+
+
+# When, the born, and where to find it: in the set's items or its watches. Borns differ, so the rest never compares.
+Expiry = tuple[int, int, KeySet, dict[str, int], str]
+
+
+class Catalog:
+    """Each change is noted in `batch` for the shards and, in a durable run, in `changes` for the store."""
+
+    def __init__(self, options: Options, batch: Batch, durable: bool) -> None:
+        self._window, self._shards, self._durable = options.window, options.shards, durable
+        self._spaces = count()
+        self._expiries: list[Expiry] = []
+        self._written: set[KeySet] = set()
+        self._changes = Changes()
+        self.sets: dict[str | None, KeySet] = {}
+        self.items = self.watches = 0
+        self.batch = batch
+
+    def take_changes(self) -> Changes:
+        changes, self._changes = self._changes, Changes()
+        for keyed in self._written:
+            if self.sets.get(keyed.key) is keyed:
+                changes.state[stored.WRITES.field(key=keyed.key)] = encode(keyed.writes)
+        self._written.clear()
+        return changes
+
+    def _set_of(self, key: str | None) -> KeySet:
+        return self.sets.get(key) or self.sets.setdefault(key, KeySet(key, next(self._spaces)))
+
+    def write(self, event: Event, born: int, replaced_at: int, clock: int) -> None:
+        keyed, id, window = self._set_of(event.key), event.id, self._window
+        if id in keyed.items:
+            self.batch.deaths[keyed.items[id]] = replaced_at
+        else:
+            self.items += 1
+        keyed.items[id] = born
+        field = field_of(event.key, id)
+        shard = shard_of(field, self._shards)
+        self.batch.writes.append(Write(born, keyed.space, shard, id, event.vector, event.attrs))
+        if self._durable:
+            item = Item(born, keyed.writes, event.time, event.expires, event.vector, event.attrs)
+            self._edit(shard, field, encode(item))
+        if window is not None:
+            self._slide(keyed, id, born, window)
+        if event.expires <= clock:
+            self._remove(keyed, id, born)
+        elif event.expires != NEVER:
+            self._schedule((event.expires, born, keyed, keyed.items, id))
+
+    def _slide(self, keyed: KeySet, id: str, born: int, window: int) -> None:
+        if keyed.writes < window:
+            keyed.recent_ids.append(id)
+            keyed.recent_born.append(born)
+        else:
+            place = keyed.writes % window
+            oldest = keyed.recent_ids[place]
+            if keyed.items.get(oldest) == keyed.recent_born[place]:
+                self._remove(keyed, oldest, born)
+            keyed.recent_ids[place], keyed.recent_born[place] = id, born
+        keyed.writes += 1
+        if self._durable:
+            self._written.add(keyed)
+
+    def _edit(self, shard: int, field: bytes, value: bytes | None) -> None:
+        edits = self._changes.items
+        if shard in edits:
+            edits[shard][field] = value
+        else:
+            edits[shard] = {field: value}
+
+    def delete(self, key: str | None, id: str, at: int) -> None:
+        if (keyed := self.sets.get(key)) and id in keyed.items:
+            self._remove(keyed, id, at)
+
+    def _remove(self, keyed: KeySet, id: str, at: int) -> None:
+        self.batch.deaths[keyed.items.pop(id)] = at
+        self.items -= 1
+        if self._durable:
+            field = field_of(keyed.key, id)
+            self._edit(shard_of(field, self._shards), field, None)
+        if not keyed.items:
+            self.batch.emptied.append((at, keyed.key))
+            self._drop_if_unused(keyed)
+
+    def _drop_if_unused(self, keyed: KeySet) -> None:
+        if not keyed.items and not keyed.watches:
+            del self.sets[keyed.key]
+            if self._durable and self._window is not None:
+                self._changes.state[stored.WRITES.field(key=keyed.key)] = None
+
+    def watch(self, event: Event, born: int) -> None:
+        keyed = self._set_of(event.key)
+        keyed.watches[event.id] = born
+        self.watches += 1
+        self.batch.watches.append(Watch(born, keyed.space, event))
+        if event.expires != NEVER:
+            self._schedule((event.expires, born, keyed, keyed.watches, event.id))
+        if self._durable and born >= self.batch.start:
+            self._changes.state[stored.WATCHES.field(born)] = encode(stored.Watch(born, event))
+
+    def unwatch(self, key: str | None, id: str, at: int) -> None:
+        if (keyed := self.sets.get(key)) and id in keyed.watches:
+            born = keyed.watches.pop(id)
+            self.watches -= 1
+            self.batch.ended[born] = at
+            if self._durable:
+                self._changes.state[stored.WATCHES.field(born)] = None
+            self._drop_if_unused(keyed)
+
+    def _schedule(self, expiry: Expiry) -> None:
+        heappush(self._expiries, expiry)
+        # Entries of what has gone by other causes would otherwise stay for a whole ttl.
+        if len(self._expiries) > 2 * (self.items + self.watches) + 1024:
+            self._expiries = [each for each in self._expiries if each[3].get(each[4]) == each[1]]
+            heapify(self._expiries)
+
+    def due(self, clock: int) -> list[Expiry]:
+        expiries, due = self._expiries, []
+        while expiries and expiries[0][0] <= clock:
+            due.append(heappop(expiries))
+        return due
+
+    def expire(self, due: list[Expiry], at: int) -> None:
+        for _, born, keyed, among, id in due:
+            if among.get(id) != born:
+                continue
+            if among is keyed.items:
+                self._remove(keyed, id, at)
+            else:
+                self.unwatch(keyed.key, id, at)
+
+    def restore_writes(self, key: str | None, writes: int) -> None:
+        keyed, held = self._set_of(key), min(writes, self._window or 0)
+        keyed.writes, keyed.recent_ids, keyed.recent_born = writes, [""] * held, [0] * held
+
+    def restore_item(self, field: bytes, item: Item) -> None:
+        """Items come in any order, after their key's count of writes."""
+        key, id = stored.names_of(field)
+        keyed, born = self._set_of(key), item.born
+        if id in keyed.items:  # A scan of a Redis hash may give a field twice.
+            return
+        keyed.items[id] = born
+        self.items += 1
+        self.batch.writes.append(Write(born, keyed.space, shard_of(field, self._shards), id, item.vector, item.attrs))
+        if self._window is not None:
+            place = item.write % self._window
+            keyed.recent_ids[place], keyed.recent_born[place] = id, born
+        if item.expires != NEVER:
+            self._schedule((item.expires, born, keyed, keyed.items, id))

@@ -1,0 +1,75 @@
+"""The options that shape a result once its nearest items are known."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from nearflow.index.attributes import decoded
+from nearflow.index.filters import identity, is_number
+from nearflow.options import Options
+from nearflow.outputs import Result
+from nearflow.stream.batches import Nearest
+from nearflow.stream.events import Event, Search
+from nearflow.stream.route import wanted
+from nearflow.vectors import Vectors
+
+
+def shape(result: Result, event: Event, search: Search, nearest: Nearest | None, query: int, options: Options) -> None:
+    """`result` comes with the neighbours of query number `query`, nearest first."""
+    neighbors, attrs = result.neighbors, []
+    if nearest is not None and nearest.attrs is not None and search.reads_attributes:
+        attrs = list(map(decoded, nearest.attrs[nearest.offsets[query] : nearest.offsets[query + 1]]))
+    places = list(range(len(neighbors))) if search.group_by is None else _first_of_groups(attrs, search.group_by)
+    result.truncated = search.open_ended and len(places) > event.k
+    del places[wanted(event) :]
+    if search.diversity is not None and nearest is not None and len(places) > 1:
+        pool = nearest.vectors[query][np.array(places)]
+        distances = [neighbors[place].distance for place in places]
+        places = [places[n] for n in _diverse(pool, distances, event.k, search.diversity, options)]
+    del places[event.k :]
+    result.neighbors = [neighbors[place] for place in places]
+    if search.reads_attributes:
+        _summarise(result, search, [attrs[place] for place in places])
+
+
+def _first_of_groups(attrs: list[dict[str, Any]], name: str) -> list[int]:
+    firsts: dict[Hashable, int] = {}
+    for place, each in enumerate(attrs):
+        firsts.setdefault(identity(each[name]) if name in each else ("alone", place), place)
+    return list(firsts.values())
+
+
+def _diverse(pool: Vectors, distances: list[float], k: int, weight: float, options: Options) -> list[int]:
+    """Maximal marginal relevance."""
+    taken, least = [0], np.full(len(pool), np.inf)
+    costs, left = (1 - weight) * np.array(distances), np.arange(1, len(pool))
+    while len(left) and len(taken) < k:
+        least = np.minimum(least, options.metric.between(pool, pool[np.array(taken[-1:])], options.vectors)[:, 0])
+        scores = (weight * least[left] if weight else 0) - costs[left]  # An infinite distance times 0 counts as 0.
+        taken.append(int(left[scores.argmax()]))
+        left = left[left != taken[-1]]
+    return taken
+
+
+def _summarise(result: Result, search: Search, attrs: list[dict[str, Any]]) -> None:
+    if search.include is not None:
+        for neighbor, each in zip(result.neighbors, attrs, strict=True):
+            neighbor.attrs = {name: each[name] for name in search.include if name in each}
+    if search.vote is not None:
+        values = [each[search.vote] for each in attrs if search.vote in each]
+        votes = Counter(map(identity, values))
+        result.vote = max(values, key=lambda value: votes[identity(value)], default=None)
+    if search.average is not None:
+        result.average = _mean([value for each in attrs if is_number(value := each.get(search.average))])
+
+
+def _mean(numbers: list[float]) -> float | None:
+    try:
+        return math.fsum(numbers) / len(numbers) if numbers else None
+    except OverflowError:
+        exact = sum(map(Fraction, numbers)) / len(numbers)
+        return float(exact) if abs(exact) < 2**1023 else None
