@@ -48,7 +48,8 @@ def _fetch(prefix: Path) -> None:
     if not (prefix / "bin" / "redis-server").exists() or done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2]
         raise NearflowError(
-            f"could not fetch redis-server ({cause}); install Redis {OLDEST_MAJOR} or later, or name a server with --redis"
+            f"could not fetch redis-server ({cause}); "
+            f"install Redis {OLDEST_MAJOR} or later, or name a server with --redis"
         )
 
 

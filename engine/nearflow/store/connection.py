@@ -68,9 +68,13 @@ class Connection:
     def engine_alive(self) -> bool:
         return bool(self.client.exists(self.keys.engine))
 
+    def persists(self) -> bool:
+        return all(node.info("persistence").get("aof_enabled") for node in self.nodes())
+
     def revive(self) -> None:
         """Call this between tries after a `PASSING` fault: it restarts the embedded server, or relearns a Cluster."""
         if self._embedded:
+            self._embedded.refuse_full_disk()
             self._embedded.revive()
         if isinstance(self.client, redis.RedisCluster):
             with contextlib.suppress(*PASSING):

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
 import socket
 import stat
 import subprocess
@@ -21,6 +22,7 @@ from nearflow.store.binary import redis_server
 _SOCKET_PATH_BYTES = 100  # The kernel takes 104 on macOS, 108 on Linux.
 _START_SECONDS = 120
 _STOP_SECONDS = 35
+_FULL_BYTES = 32 * 2**20
 _SETTINGS = {
     "port": "0",
     "unixsocket": "redis.sock",
@@ -72,6 +74,14 @@ class Embedded:
         log = self.folder / "redis.log"
         last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
         raise NearflowError(f"the embedded Redis did not start: {last_line} (see {log})")
+
+    def refuse_full_disk(self) -> None:
+        """The server exits when it cannot write its log of commands, and may have no room to say why."""
+        if shutil.disk_usage(self.folder).free < _FULL_BYTES and not self._listens():
+            raise NearflowError(
+                f"the embedded Redis has stopped, and the disk that holds {self.folder} is full; "
+                "make room there, and a rerun resumes"
+            )
 
     def close(self) -> None:
         """Let go and, as the last user, wait until the server has stopped."""

@@ -43,6 +43,16 @@ class Keys:
         """A string that exists while an engine is alive, and for a few seconds after one is killed."""
         return self.of("engine")
 
+    @property
+    def exporting(self) -> str:
+        """A string that exists while an export is under way."""
+        return self.of("exporting")
+
+    @property
+    def journal(self) -> str:
+        """A list: what each commit changed while `exporting` existed."""
+        return self.of("journal")
+
     def reply(self, mailbox: str) -> str:
         """A stream of replies to one sender, each with the fields `id` and `json`."""
         return self.of(f"reply:{mailbox}")

@@ -1,0 +1,43 @@
+"""A connection of one's own to one server, for pipelines with little Python per command."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import redis
+from hiredis import pack_command
+
+from nearflow.errors import NearflowError
+
+Command: TypeAlias = tuple[bytes | str | int, ...]
+
+# Redis closes the connection on a longer value, and on a transaction of twice this.
+_MOST_BYTES = 512 * 2**20
+
+
+class Wire:
+    """After any fault it must be closed, not used again: redis-py would reconnect, and a WATCH would be lost."""
+
+    def __init__(self, node: redis.Redis) -> None:
+        pool = node.connection_pool
+        self._connection = pool.connection_class(**pool.connection_kwargs)
+        self._connection.connect()
+
+    def send(self, commands: Sequence[Command]) -> None:
+        packed = b"".join(map(pack_command, commands))
+        if len(packed) > _MOST_BYTES:
+            raise NearflowError(
+                f"one batch would write {len(packed):,} bytes, more than Redis takes at once; lower --batch-size"
+            )
+        self._connection.send_packed_command([packed], check_health=False)
+
+    def receive(self, count: int) -> list[Any]:
+        """The next replies. The first error among them is raised."""
+        read = self._connection.read_response
+        return [read() for _ in range(count)]
+
+    def call(self, commands: Sequence[Command]) -> list[Any]:
+        self.send(commands)
+        return self.receive(len(commands))
+
+    def close(self) -> None:
+        self._connection.disconnect()
