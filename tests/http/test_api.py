@@ -166,7 +166,6 @@ def test_overload_answers_503_and_enqueues_nothing(redis_url: str, name: str) ->
 def test_open_requests_are_bounded_and_are_told_when_the_engine_stops(redis_url: str, name: str) -> None:
     options = Options.of(redis=redis_url, name=name, http="127.0.0.1:0")
     with connect(options) as store, ThreadPoolExecutor() as pool:
-        store.client.set(store.keys.engine, '{"host":"h","pid":1,"beat":0,"rate":0,"lag":0}', ex=60)
         with serving(store, options) as served:
             http = client_of(served.url)
             held = [pool.submit(http.post, "/events", json=[LOOKUP] * events.REQUEST_EVENTS) for _ in range(2)]

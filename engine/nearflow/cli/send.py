@@ -7,10 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 from nearflow.chunks import Part, Unreadable
+from nearflow.cli.bar import Bar
 from nearflow.client import letters
 from nearflow.client.feeder import Feeder
 from nearflow.connectors.file import FileSource
@@ -46,15 +44,12 @@ def _feed(source: FileSource, feeder: Feeder, options: Options) -> int:
     names = {role: name for role, name in inbox.names_of(options).items() if f"{role}_field" in options.given}
     op = options.op if "op" in options.given else None
     unreadable = 0
-    console = Console(stderr=True)
-    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=None if source.progress() is None else 1)
+    with Bar() as bar:
         for part in _parts(source):
             unreadable += sum(isinstance(record, Unreadable) for record in part.records or ())
             for letter in letters.of_part(dataclasses.replace(part, op=part.op or op), names):
                 feeder.add(letter)
-            bar.update(task, completed=source.progress() or 0, description=f"{feeder.sent:,} events sent")
+            bar.show(feeder.sent, source.progress())
     return unreadable
 
 

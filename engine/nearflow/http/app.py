@@ -25,6 +25,17 @@ from nearflow.store.connection import Connection
 _FRESH = {"cache-control": "no-store"}
 
 
+class _Here(Presence):
+    """The engine is this very process, even before it has announced itself."""
+
+    @property
+    def known(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        pass
+
+
 class Api:
     def __init__(
         self, connection: Connection, options: Options, monitor: Monitor, *, has_token: bool, takes_events: bool
@@ -51,7 +62,7 @@ class Api:
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        self.courier = AsyncCourier(self._connection, Presence(self._connection), TIMEOUT_SECONDS)
+        self.courier = AsyncCourier(self._connection, _Here(self._connection), TIMEOUT_SECONDS)
         self._events = Events(self.courier, lambda: self._sampler.backlog)
         await self._sampler.sample()
         sampling = asyncio.create_task(self._sampler.run())
