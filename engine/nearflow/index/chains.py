@@ -74,6 +74,12 @@ class Chains:
         self._size -= len(rows)
         return rows
 
+    def pop(self, count: int) -> Array:
+        """Remove and return up to `count` rows."""
+        rows = np.flatnonzero(self.links.slots >= 0)[:count]
+        self.remove(rows)
+        return rows
+
     def chains_of(self, rows: Array) -> Array:
         """The chain of each row, or -1."""
         slots, chains = lengthened(self.links.slots, int(rows.max(initial=0)) + 1, -1)[rows], np.full(len(rows), -1)

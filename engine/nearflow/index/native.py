@@ -48,14 +48,15 @@ def address(_: Any, array: Any) -> Any:
 
 @intrinsic
 def call(_: Any, function: Any, result: Any, arguments: Any) -> Any:
-    """Call the C function at an address, with a tuple of 64-bit integers or addresses."""
+    """Call the C function at an address, with a tuple of 64-bit integers or addresses. `result` is a type or None."""
+    returned = types.none if result == types.none else result.instance_type
 
     def emit(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         values = cgutils.unpack_tuple(builder, args[2])
-        kind = ir.FunctionType(context.get_value_type(result.instance_type), [I64] * len(values))
+        kind = ir.FunctionType(context.get_value_type(returned), [I64] * len(values))
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
 
-    return result.instance_type(types.int64, result, arguments), emit
+    return returned(types.int64, result, arguments), emit
 
 
 @intrinsic

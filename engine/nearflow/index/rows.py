@@ -1,5 +1,6 @@
 """The table of rows: each one's vector, lifetime, space and radius, and which row numbers are free."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,14 @@ class Rows:
         self.dying[moved] = targets[np.searchsorted(sources, self.dying[moved])]
         self.size, self._free = size, _NO_ROWS
         return old
+
+    def radii_of(self, rows: Array) -> Array | None:
+        return self.radii[rows] if self.standing else None
+
+    def in_steps(self, rows: Array) -> Iterator[Array]:
+        """The rows in runs whose vectors make a small copy."""
+        step = min(2**22 // self.storage.row_bytes + 1, 2**14)
+        return (rows[start : start + step] for start in range(0, len(rows), step))
 
     def held(self) -> Array:
         """The numbers of all rows that are not free."""

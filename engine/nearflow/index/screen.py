@@ -4,8 +4,7 @@ A screen rules rows out cheaply. It must let through every row whose distance, a
 most the query's bound, or, where the rows are standing queries, at most the row's radius. It may let through any other.
 """
 
-from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from numba import types
 
@@ -47,10 +46,7 @@ class Screen(Protocol):
         """A C-ordered matrix of any type: what the tile needs of each query."""
 
     def suits(self, sample: Vectors) -> bool:
-        """Whether recent rows are still like those that it was fitted to. If not, another is fitted."""
-
-
-Fit: TypeAlias = Callable[[Vectors, int], Screen]  # From a sample of the rows, and the number in a typical space.
+        """Whether a sample of the rows is still like those that it was fitted to. If not, another is fitted."""
 
 
 class Finder(Protocol):

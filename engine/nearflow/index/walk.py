@@ -1,0 +1,110 @@
+"""Passes queries over a chain of blocks: a screen's tile tests a run of them, and what passes is refined."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from nearflow.index.chains import Links
+from nearflow.index.compiling import compiled, inner
+from nearflow.index.native import address, call, prefetch
+from nearflow.index.refine import Search, refine
+from nearflow.index.screen import LANES, RUN
+from nearflow.vectors import Array
+
+_QUERIES = 64  # In one call of a tile, so that their probes and its results stay in the first-level cache.
+
+
+class Walk(NamedTuple):
+    """A tile, what it reads of the queries, and scratch."""
+
+    tile: int
+    params: int
+    probes: int
+    probe_bytes: int
+    blocks: Array  # The run at hand, by number
+    addresses: Array  # and by where its sketches lie.
+    passed: Array
+    pairs: Array
+
+
+def new_walk(tile: int, params: int, probes: Array, pairs: Array) -> Walk:
+    run = np.empty((2, RUN), np.int64)
+    passed = np.empty((_QUERIES, RUN), np.uint32)
+    return Walk(tile, params, probes.ctypes.data, probes.nbytes // len(probes), run[0], run[1], passed, pairs)
+
+
+@inner
+def load_run(walk: Walk, links: Links, block: int, most: int) -> tuple[int, int]:
+    """Make up to `most` blocks the run at hand. Returns how many, and the block after them."""
+    count = 0
+    while block >= 0 and count < most:
+        walk.blocks[count], walk.addresses[count] = block, address(links.words) + block * links.words.strides[0]
+        block = links.following[block]
+        count += 1
+    return count, block
+
+
+@inner
+def filled_lanes(links: Links, block: int) -> int:
+    """A bit for each lane of a block that holds a row."""
+    chain = links.owners[block]
+    filled = (links.counts[chain] - 1) % LANES + 1 if links.heads[chain] == block else LANES
+    return int((1 << filled) - 1)
+
+
+@inner
+def run_tile(search: Search, walk: Walk, links: Links, blocks: int, queries: Array, params: int) -> None:
+    rows = address(walk.addresses), blocks, links.words.shape[1]
+    asked = walk.probes, walk.probe_bytes, address(queries), len(queries), address(search.bounds)
+    call(walk.tile, None, (*rows, *asked, params, address(walk.passed)))
+
+
+@inner
+def propose(search: Search, pairs: Array, count: int, q: int, rows: Array, bits: int) -> int:
+    """Append the rows whose bits are set to the `count` pairs, which must have room, and return the new count."""
+    while bits:
+        row = rows[trailing_zeros(bits)]
+        pairs[count, 0], pairs[count, 1] = q, row
+        prefetch(address(search.born) + 8 * row)
+        prefetch(address(search.died) + 8 * row)
+        count += 1
+        bits &= bits - 1
+    return count
+
+
+@compiled
+def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, run: int) -> None:
+    """Scan from a block to the end of its chain. Runs start at `run` blocks and grow, as the bounds settle."""
+    while block >= 0:
+        blocks, block = load_run(walk, links, block, run)
+        run, count, first_lanes = min(run + (run + 1) // 2, RUN), 0, filled_lanes(links, walk.blocks[0])
+        for start in range(0, len(queries), _QUERIES):
+            some = queries[start : start + _QUERIES]
+            run_tile(search, walk, links, blocks, some, walk.params)
+            for n in range(len(some)):
+                walk.passed[n, 0] &= first_lanes
+                hit = 0
+                for b in range(RUN):
+                    hit |= np.int64(walk.passed[n, b] != 0) << b
+                hit &= (1 << blocks) - 1
+                while hit:
+                    b = trailing_zeros(hit)
+                    hit &= hit - 1
+                    if count + LANES > len(walk.pairs):
+                        refine(search, walk.pairs, count)
+                        count = 0
+                    count = propose(
+                        search, walk.pairs, count, some[n], links.rows[walk.blocks[b]], np.int64(walk.passed[n, b])
+                    )
+        if count:
+            refine(search, walk.pairs, count)
+
+
+@inner
+def same_place(queries: Array, places: Array, first: int) -> int:
+    """Where the queries that share the place of `queries[first]` end."""
+    last = first + 1
+    while last < len(queries) and places[queries[last]] == places[queries[first]]:
+        last += 1
+    return last
