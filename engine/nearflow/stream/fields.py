@@ -16,7 +16,7 @@ from nearflow.stream.times import instant
 _STANDARD = ("id", "key", "time", "vector")
 _SEARCH = {"k", "radius", "exclude", "where", "group_by", "diversity", "include", "vote", "average"}
 # The fields that each op takes, beside op, id, key, time and vector.
-_TAKES: dict[str, set[str]] = {
+TAKES: dict[str, set[str]] = {
     UPSERT: {"attrs", "ttl"},
     OBSERVE: _SEARCH | {"attrs", "ttl"},
     QUERY: _SEARCH | {"like", "unlike"},
@@ -128,12 +128,12 @@ class FieldReader:
         self._identify(event, named, stamp)
         vector = named.pop("vector", None)
         op = fields.pop("op", op)
-        if not isinstance(op, str) or op not in _TAKES:
+        if not isinstance(op, str) or op not in TAKES:
             raise BadEvent(f"unknown op {_quoted(op)}; use one of {', '.join(OPS)}")
         event.op, event.k = op, self._options.k
         ttl = self._ttl if op in (UPSERT, OBSERVE) else None
         if fields:
-            taken = {name: fields.pop(name) for name in list(fields) if name in _TAKES[op]}
+            taken = {name: fields.pop(name) for name in list(fields) if name in TAKES[op]}
             ttl = _span("ttl", taken.pop("ttl")) if "ttl" in taken else ttl
             self._read_rest(event, fields, taken)
         elif op == WATCH:
@@ -160,7 +160,7 @@ class FieldReader:
             event.attrs = self._attrs(extra, taken.pop("attrs", {}))
         elif extra:
             name = next(iter(extra))
-            close = difflib.get_close_matches(name[:80], [*sorted(_TAKES[event.op]), "vector", "id", "key", "time"], 1)
+            close = difflib.get_close_matches(name[:80], [*sorted(TAKES[event.op]), "vector", "id", "key", "time"], 1)
             hint = f"; did you mean {close[0]!r}?" if close and close[0] != name else ""
             raise BadEvent(f"op {event.op} takes no field {_quoted(name)}{hint}")
         if taken or event.op == WATCH:
