@@ -21,6 +21,7 @@ class Batch:
     vectors: Vectors
     places: Array  # by query: the place of its space, or -1 if that has no rows.
     pairs: Array  # Scratch for `refine`.
+    effort: float  # Infinite for an exact search. Only cells heed it (itinerary.py).
 
     def found(self) -> Found:
         offsets = np.empty(len(self.places) + 1, np.int64)
@@ -31,7 +32,7 @@ class Batch:
 
 
 @contextmanager
-def opened(queries: Queries, rows: Rows, kernel: int, params: int) -> Iterator[Batch]:
+def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: float) -> Iterator[Batch]:
     vectors, asked = rows.storage.asked(queries.vectors)
     count = len(vectors)
     asks = np.zeros(count, ASK)
@@ -52,7 +53,7 @@ def opened(queries: Queries, rows: Rows, kernel: int, params: int) -> Iterator[B
         asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params
     )
     try:
-        yield Batch(search, vectors, rows.spaces.find(queries.spaces, count), np.empty((PAIRS, 2), np.int64))
+        yield Batch(search, vectors, rows.spaces.find(queries.spaces, count), np.empty((PAIRS, 2), np.int64), effort)
     except BaseException:
         drain(asks, _NO_DISTANCES, _NO_ROWS)
         raise

@@ -6,24 +6,23 @@ until the space has enough of them to be worth sketching. So small spaces and si
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nearflow.index import loose
-from nearflow.index.batch import Batch, opened
-from nearflow.index.queries import NEVER, Found, Queries
-from nearflow.index.refine import refine_all
+from nearflow.index.batch import opened
+from nearflow.index.narrow import answer_narrow
+from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
+from nearflow.index.recall import Audit
 from nearflow.index.rows import Rows
 from nearflow.index.screen import Finder
 from nearflow.metrics.metric import Metric
-from nearflow.vectors import Array, Kind, Vectors, offsets_of
+from nearflow.vectors import Array, Kind, Vectors
 
 _FIRST_SCREENED = 256  # The loose rows that a space needs before any screen is fitted,
 _SCREENED = 64  # and from then on.
 _MOST_QUERIES = 2048  # In one pass.
-_NARROW = 64  # A filter that passes one row in this many, or fewer, goes straight to its rows.
 
 
 class Index:
@@ -44,6 +43,7 @@ class Index:
         standing: bool = False,
     ) -> None:
         self._metric, self._kind, self._recall = metric, kind, recall
+        self._audit = Audit(recall) if recall is not None and recall < 1 and not standing else None
         self._kernel = metric.kernel(kind, dtype)
         self._call = (self._kernel.address, self._kernel.params.ctypes.data) if self._kernel else (0, 0)
         self._rows = Rows(kind, dim, dtype, standing)
@@ -66,8 +66,8 @@ class Index:
 
     @property
     def measured_recall(self) -> float | None:
-        """The recall of the audited queries, once there are some. None unless `recall` was asked for."""
-        return None if self._recall is None else 1.0
+        """The recall of recently audited queries. None unless `recall` was asked for."""
+        return self._audit.measured if self._audit else None if self._recall is None else 1.0
 
     def vectors(self, rows: Array) -> Vectors:
         return self._rows.storage.take(rows)
@@ -110,15 +110,16 @@ class Index:
         return old
 
     def search(self, queries: Queries) -> Found:
-        if len(queries.k) <= _MOST_QUERIES:
-            return self._pass(queries)
-        starts = range(0, len(queries.k), _MOST_QUERIES)
-        parts = [self._pass(_part(queries, start, min(start + _MOST_QUERIES, len(queries.k)))) for start in starts]
-        return Found(
-            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
-            np.concatenate([part.distances for part in parts]),
-            np.concatenate([part.rows for part in parts]),
-        )
+        count = len(queries.k)
+        if count > _MOST_QUERIES:
+            starts = range(0, count, _MOST_QUERIES)
+            return joined([self.search(part_of(queries, start, min(start + _MOST_QUERIES, count))) for start in starts])
+        if not self._audit:
+            return self._pass(queries, np.arange(count), math.inf)
+        found = self._pass(queries, np.arange(count), self._audit.effort)
+        if self._finder and len(chosen := self._audit.choose(count)):
+            self._audit.record(found, self._pass(queries, chosen, math.inf), chosen)
+        return found
 
     def matches(self, vectors: Vectors, at: Array | None = None, spaces: Array | None = None) -> Found:
         """For each vector, the standing rows that have it within their radius."""
@@ -130,7 +131,7 @@ class Index:
         if not self._finder:
             from nearflow.index.choice import finder_for  # A small index never loads the screens.
 
-            self._finder = finder_for(self._metric, self._kind, self._rows, self._recall)
+            self._finder = finder_for(self._metric, self._kind, self._rows, approximate=bool(self._audit))
             self._ripe = _SCREENED if self._finder else math.inf
         if self._finder:
             ripe = self._loose.take(np.flatnonzero(self._loose.links.counts >= self._ripe))
@@ -143,14 +144,14 @@ class Index:
         self._loose = loose.new_chains()
         self._loose.insert(rows, self._rows.places[rows].astype(np.int64))
 
-    def _pass(self, queries: Queries) -> Found:
-        with opened(queries, self._rows, *self._call) as batch:
-            waiting = np.arange(len(batch.places))
+    def _pass(self, queries: Queries, waiting: Array, effort: float) -> Found:
+        """Answer the queries with these numbers, and the others with nothing."""
+        with opened(queries, self._rows, *self._call, effort) as batch:
             if queries.spaces is not None:
-                waiting = batch.places.argsort(kind="stable")
+                waiting = waiting[batch.places[waiting].argsort(kind="stable")]
                 waiting = waiting[batch.places[waiting] >= 0]
             if queries.mask_of is not None and self._finder:
-                waiting = self._answer_narrow(batch, queries, queries.mask_of, waiting)
+                waiting = answer_narrow(batch, self._rows, queries.masks, queries.mask_of, waiting)
             if self._finder and len(waiting):
                 self._finder.scan(batch, waiting)
             if not self._kernel:
@@ -160,30 +161,3 @@ class Index:
             if math.isnan(batch.search.bounds.max(initial=0.0)):
                 raise self._metric.failure()
             return batch.found()
-
-    def _answer_narrow(self, batch: Batch, queries: Queries, mask_of: Array, waiting: Array) -> Array:
-        """Answer the queries whose filters pass few rows, and return the others."""
-        for number, mask in enumerate(queries.masks):
-            users = waiting[mask_of[waiting] == number]
-            sizes = self._rows.spaces.counts[batch.places[users]]
-            # Reading a mask takes as long as scanning a small share of the rows.
-            if sizes.sum() * _NARROW < self.size:
-                continue
-            users = users[sizes >= _NARROW * np.count_nonzero(mask[: self.size])]
-            if len(users):
-                passing = np.flatnonzero(mask[: self.size])
-                for place in np.unique(batch.places[users]):
-                    rows = passing[self._rows.places[passing] == place]
-                    refine_all(batch.search, users[batch.places[users] == place], rows, batch.pairs)
-                waiting = waiting[~np.isin(waiting, users, kind="table")]
-        return waiting
-
-
-def _part(queries: Queries, start: int, end: int) -> Queries:
-    columns = {name: getattr(queries, name) for name in ("k", "at", "spaces", "radii", "mask_of", "group_of")}
-    return replace(
-        queries,
-        vectors=queries.vectors[np.arange(start, end)],
-        excluded_offsets=None if queries.excluded_offsets is None else queries.excluded_offsets[start : end + 1],
-        **{name: column[start:end] for name, column in columns.items() if column is not None},
-    )

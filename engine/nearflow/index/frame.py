@@ -1,0 +1,127 @@
+"""The coordinates that the dot-product screen works in: embedded, centred, scaled, and turned to the principal axes.
+
+The leading axes are a point's body. Of the rest only the length is kept, as its tail, which never lengthens a distance.
+That holds for any orthonormal axes, so a frame that fits the data badly costs time and never changes an answer.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nearflow.index.codes import CHUNK, GROWTH, POINT_TERMS, ROUNDING, SLOPE, SPARE, TAIL, Points
+from nearflow.index.compiling import summing
+from nearflow.index.embedding import FLAT, TANIMOTO, Embedding, shaped, squares
+from nearflow.index.native import pointer
+from nearflow.index.tuning import tune
+from nearflow.vectors import Array
+
+_STEP_VALUES = 2**16  # Projected at once, in the second-level cache.
+_WILD = 1e24  # A squared length that could overflow float32 in the test. Such a point is never ruled out.
+_FLOAT64 = 2e-10  # Covers the error of a tail, which is a difference of two squared lengths.
+_FLOAT32 = 1e-9  # Covers the rounding of a body, with 1e-5 of what codes.py lets lengths give way.
+_UNDERFLOW = 1e-30
+_DRIFTED = 1.6
+
+
+class Frame:
+    def __init__(
+        self, embedder: Callable[[Array], Embedding], sample: Array, size: int, standing: bool, approximate: bool
+    ) -> None:
+        """Fit to a sample of the rows, of which a typical space has `size`."""
+        self._standing = standing
+        with np.errstate(all="ignore"):
+            self._embedding = embedder(sample)
+            points = _typical(self._embedding.embed(sample, standing).points)
+            self._centre = points.mean(axis=0)
+            points -= self._centre
+            self._unit = float(np.clip(1 / (np.abs(points).max() or 1.0), 1e-100, 1e100))
+            self.tuning = tune((points * self._unit).astype(np.float32), size, approximate)
+        self._padded = -(-self.tuning.width // CHUNK) * CHUNK
+        self.shape = FLAT if standing else self._embedding.shape
+        self._spreads = self._spreads_of(sample)
+
+    def rows(self, vectors: Array, radii: Array | None) -> Points:
+        return self._points(vectors, self._standing, radii)
+
+    def queries(self, vectors: Array) -> Points:
+        return self._points(vectors, not self._standing, None)
+
+    def suits(self, sample: Array) -> bool:
+        now, then = self._spreads_of(sample), self._spreads
+        return bool(then[0] / _DRIFTED**2 <= now[0] <= then[0] * _DRIFTED**2 and now[1] <= _DRIFTED * then[1] + 0.02)
+
+    def _spreads_of(self, sample: Array) -> tuple[float, float]:
+        """The median squared length, and the median share of it that is in the tail."""
+        bodies, terms = self.rows(sample[:256], None)
+        lengths = squares(bodies) + terms[:, TAIL] + _UNDERFLOW
+        return float(np.median(lengths)), float(np.median(terms[:, TAIL] / lengths))
+
+    def _points(self, vectors: Array, as_query: bool, radii: Array | None) -> Points:
+        points = Points(np.zeros((len(vectors), self._padded), np.float32), np.zeros((len(vectors), POINT_TERMS)))
+        step, axes = max(_STEP_VALUES // len(self._centre), 64), self.tuning.axes
+        with np.errstate(all="ignore"):
+            for start in range(0, len(vectors), step):
+                part = slice(start, start + step)
+                embedded, spare, rate = self._embedding.embed(vectors[part], as_query)
+                terms = points.terms[part]
+                if radii is not None:  # A standing row's bound is known, so it joins the spare.
+                    bounds = shaped(self._embedding.shape, radii[part])
+                    terms[:, SPARE] = (spare + rate * bounds) * self._unit**2
+                    terms[:, SLOPE] = np.maximum(bounds, 0) if self._embedding.shape == TANIMOTO else 0
+                else:
+                    terms[:, SPARE] = spare * self._unit**2
+                    terms[:, GROWTH if self._standing else SLOPE] = rate * self._unit**2
+                offsets = np.empty(embedded.shape)
+                _centre(embedded.ctypes.data, embedded.itemsize, self._centre, self._unit, offsets, terms)
+                _split(
+                    offsets if axes is None else offsets @ axes, points.bodies[part], terms, as_query == self._standing
+                )
+        return points
+
+
+def _typical(points: Array) -> Array:
+    """A float64 copy without outliers, which would drag the fit."""
+    points = points[np.abs(points).max(axis=1) < 1e150].astype(np.float64) if len(points) else points
+    if not len(points):
+        return np.zeros((1, points.shape[1]))
+    away = squares(points - np.median(points[:64], axis=0))
+    return points[away <= 900 * np.quantile(away, 0.9, method="higher")]
+
+
+@summing
+def _centre(address: int, itemsize: int, centre: Array, unit: float, offsets: Array, terms: Array) -> None:
+    """Fill `offsets` from the matrix of float32 or float64 at an address, and put their squared lengths in TAIL."""
+    for i in range(len(offsets)):
+        offset, start, total = offsets[i], address + i * len(centre) * itemsize, 0.0
+        if itemsize == 4:
+            for j in range(len(centre)):
+                offset[j] = pointer(start, np.float32)[j] - centre[j]
+        else:
+            for j in range(len(centre)):
+                offset[j] = pointer(start, np.float64)[j] - centre[j]
+        for j in range(len(centre)):
+            offset[j] *= unit
+            total += offset[j] * offset[j]
+        terms[i, TAIL] = total
+
+
+@summing
+def _split(projected: Array, bodies: Array, terms: Array, as_rows: bool) -> None:
+    """Round the bodies, leave in TAIL what they lack, and widen the spares by all the rounding so far."""
+    for i in range(len(projected)):
+        whole, body = terms[i, TAIL], 0.0
+        spare, rates = terms[i, SPARE], terms[i, GROWTH] + (terms[i, SLOPE] if as_rows else 0.0)
+        if not (whole < _WILD and abs(spare) < _WILD and rates < _WILD):
+            terms[i, TAIL], terms[i, SPARE], terms[i, SLOPE], terms[i, GROWTH] = 0.0, np.inf, 0.0, 0.0
+            continue
+        for j in range(projected.shape[1]):
+            bodies[i, j] = projected[i, j]
+            body += projected[i, j] * projected[i, j]
+        terms[i, TAIL] = max(whole - body, 0.0) + _FLOAT64 * whole
+        # The tail was rounded up for the sake of the play, and that is taken back here for the length.
+        terms[i, SPARE] = (
+            spare + (ROUNDING if as_rows else 1e-14) * abs(spare) + (3 * _FLOAT64 + _FLOAT32) * whole + _UNDERFLOW
+        )
+        terms[i, GROWTH] *= 1 + ROUNDING
+        if as_rows:
+            terms[i, SLOPE] *= 1 + ROUNDING

@@ -1,0 +1,61 @@
+"""Steers the effort of an approximate search by auditing a sample of its answers.
+
+An audited query is also answered exactly. The logarithm of the effort moves in proportion to how far the share of missed
+neighbours is from the share allowed, so in the long run the two are equal, however the data drifts. The sample comes
+from a seeded generator: the same batches give the same answers.
+"""
+
+import math
+import threading
+
+import numpy as np
+
+from nearflow.index.queries import Found
+from nearflow.vectors import Array
+
+_SHARE, _EARLY_SHARE, _EARLY = 1 / 32, 1 / 4, 256  # Of the queries audited; more while there have been few audits.
+_MARGIN = 0.7  # Of the misses that the target allows, so that chance and drift leave the recall above it.
+_GAIN = 0.004  # For each audit; greater at first.
+_EFFORTS = math.log(1e-3), math.log(10)
+_REMEMBERED = 2000  # Audits, in the measured recall.
+
+
+class Audit:
+    def __init__(self, target: float) -> None:
+        self._allowed = _MARGIN * (1 - target)
+        self._level = 0.0  # ln(effort). It starts where next to nothing is missed.
+        self._audits, self._recall = 0, 1.0
+        self._random, self._lock = np.random.default_rng(0), threading.Lock()
+
+    @property
+    def effort(self) -> float:
+        return math.exp(self._level)
+
+    @property
+    def measured(self) -> float:
+        """The mean recall of recent audits."""
+        return self._recall
+
+    def choose(self, count: int) -> Array:
+        """Which queries of a batch to audit."""
+        with self._lock:
+            return np.flatnonzero(self._random.random(count) < (_EARLY_SHARE if self._audits < _EARLY else _SHARE))
+
+    def record(self, given: Found, exact: Found, chosen: Array) -> None:
+        """Compare the chosen answers of a batch with their exact ones."""
+        pairs = ([found.distances[found.offsets[q] : found.offsets[q + 1]] for found in (given, exact)] for q in chosen)
+        recalls = [_recall(*pair) for pair in pairs if len(pair[1])]
+        if not recalls:
+            return
+        mean, count = sum(recalls) / len(recalls), len(recalls)
+        with self._lock:
+            self._audits += count
+            self._recall += (mean - self._recall) * min(count / min(self._audits, _REMEMBERED), 1)
+            gain = min(count * max(_GAIN, 1 / (self._audits + 30)), 0.4)
+            step = min(gain * ((1 - mean) / self._allowed - 1), 1.0)
+            self._level = min(max(self._level + step, _EFFORTS[0]), _EFFORTS[1])
+
+
+def _recall(given: Array, exact: Array) -> float:
+    """A row that ties with the last true neighbour is as good as it."""
+    return np.count_nonzero(given <= exact[-1]) / len(exact)

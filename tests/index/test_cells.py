@@ -1,0 +1,86 @@
+"""No screen of the dot-product family drops a true neighbour, with cells or without."""
+
+import numpy as np
+import pytest
+
+from nearflow import metrics
+from nearflow.index.queries import NEVER, Queries
+from tests.index.model import Checked, churn, some_distances
+
+FAMILY = ["euclidean", "sqeuclidean", "cosine", "pearson", "dot", "tanimoto", "mahalanobis", "kl", "symmetric_kl"]
+ROWS = 2200
+
+
+def normal(rng, dim=40, count=ROWS):
+    return rng.standard_normal((count, dim))
+
+
+def with_outliers(rng, factor):
+    data = normal(rng)
+    data[[0, 700]] *= factor
+    return data
+
+
+HARD = {
+    **{f"dim {dim}": lambda rng, dim=dim: normal(rng, dim) for dim in (1, 2, 3, 130)},
+    **{f"times {factor}": lambda rng, factor=factor: normal(rng) * factor for factor in (1e-42, 1e-20, 1e30)},
+    **{f"outliers of {factor}": lambda rng, factor=factor: with_outliers(rng, factor) for factor in (1e6, 1e30)},
+    "mixed sizes": lambda rng: normal(rng) * 10 ** rng.uniform(-3, 3, (ROWS, 1)),
+    "duplicates": lambda rng: normal(rng, count=60)[rng.integers(60, size=ROWS)],
+    "all equal": lambda rng: np.tile(normal(rng, count=1), (ROWS, 1)),
+    "ties on a grid": lambda rng: rng.integers(3, size=(ROWS, 6)),
+    "offset": lambda rng: normal(rng) + 30000,
+    "tight far clusters": lambda rng: normal(rng, count=8)[rng.integers(8, size=ROWS)] * 1e4 + normal(rng),
+    "two far clusters": lambda rng: rng.choice([-1e4, 1e4], (ROWS, 1)) + normal(rng, 2),
+    "steep spectrum": lambda rng: normal(rng, 130) * 0.9 ** np.arange(130),
+    "sorted": lambda rng: np.sort(normal(rng, 5), axis=0),
+}
+FLOAT64 = {
+    **{f"times {factor}": lambda rng, factor=factor: normal(rng) * factor for factor in (1e-310, 1e-160, 1e120, 1e160)},
+    "any sizes": lambda rng: normal(rng, 8) * 10 ** rng.uniform(-300, 300, (ROWS, 1)),
+    "offset": lambda rng: normal(rng) + 1e12,
+    "tight far clusters": lambda rng: normal(rng, count=8)[rng.integers(8, size=ROWS)] * 1e9 + normal(rng),
+}
+
+
+@pytest.fixture(params=["always", "never"])
+def cells(request, monkeypatch):
+    monkeypatch.setenv("NEARFLOW_CELLS", request.param)
+
+
+def metric_and_data(rng, name, data):
+    """The metric, and those of the rows that it takes."""
+    mixing = rng.standard_normal((data.shape[1], 2 * data.shape[1])) * 10 ** rng.uniform(-2, 2, (data.shape[1], 1))
+    metric = metrics.get(name, covariance=mixing @ mixing.T) if name == "mahalanobis" else metrics.get(name)
+    data = np.abs(data) if "kl" in name else data
+    return metric, np.delete(data, list(metric.faults(data, "dense")), axis=0)
+
+
+def check_static(rng, name, data, standing):
+    metric, data = metric_and_data(rng, name, data)
+    if not len(data):
+        return
+    queries, rows = data[:13], data[10:]
+    checked = Checked(metric, "dense", data.shape[1], data.dtype, standing=standing)
+    radii = some_distances(rng, metric.between(rows, queries, "dense"), len(rows)) if standing else None
+    checked.add(rows, rng.permutation(len(rows)), radii=radii)
+    checked.check(Queries(queries, np.full(13, NEVER) if standing else rng.choice([1, 10, 100], 13)))
+
+
+@pytest.mark.parametrize("standing", [False, True])
+@pytest.mark.parametrize("name", FAMILY)
+def test_hard_data_is_searched_exactly(name, standing, cells):
+    for seed, (dtype, cases) in enumerate([(np.float32, HARD), (np.float64, FLOAT64)]):
+        for case, make in cases.items():
+            print("case:", case, dtype)
+            rng = np.random.default_rng(seed)
+            check_static(rng, name, make(rng).astype(dtype), standing)
+
+
+@pytest.mark.parametrize("standing", [False, True])
+@pytest.mark.parametrize("name", FAMILY)
+def test_a_drifting_stream_is_searched_exactly(name, standing, cells):
+    rng = np.random.default_rng(FAMILY.index(name))
+    phases = [normal(rng, 24, 3000) * 0.7 ** rng.permutation(24) * size + normal(rng, 24, 1) for size in (1, 1e3, 1e-2)]
+    metric, data = metric_and_data(rng, name, np.concatenate(phases).astype(np.float32))
+    churn(rng, Checked(metric, "dense", 24, standing=standing), data, window=2500, keys=rng.choice([1, 5]), asked=12)
