@@ -61,8 +61,8 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X. Labels are needed only for `predict`."""
-        options = self._options()
         vars(self).pop("_indexes", None)  # A fit that fails leaves no half of a model.
+        options = self._options()
         self._kind: Kind = self.vectors or ("sparse" if inputs.is_sparse(X) else "dense")
         X = self._validated(X, reset=True)
         self._dtype = np.dtype(options.dtype if self.dtype else np.float32 if X.dtype == np.float32 else np.float64)

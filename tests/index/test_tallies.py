@@ -72,7 +72,7 @@ def let_through(screen, rows, radii, queries, bounds):
 def test_a_tile_passes_every_row_within_reach(metric, kind, fit, bits):
     rng = np.random.default_rng(bits)
     for data in hard_sets(rng, kind, ROWS):
-        screen, queries = fit(data[: rng.choice([40, ROWS])], ROWS, bits), data[rng.integers(ROWS, size=51)]
+        screen, queries = fit(data[: rng.choice([40, ROWS])], bits), data[rng.integers(ROWS, size=51)]
         distances, unbounded = metric.between(queries, data, kind), np.full(len(queries), np.inf)
         bounds = np.sort(distances)[np.arange(len(queries)), rng.choice([0, 1, 9, 300, ROWS - 1], len(queries))]
         assert let_through(screen, data, None, queries, bounds)[distances <= bounds[:, None]].all()
@@ -88,7 +88,7 @@ def test_a_tile_rules_out_rows_of_other_clusters(metric, kind, fit, bits):
     data = np.repeat(centres, ROWS // 64, axis=0) * (rng.random((ROWS, 600)) < 0.98)
     data = np.packbits(data > 0, axis=1) if kind == "bits" else data
     bounds = np.sort(metric.between(data[::9], data, kind))[:, 4].copy()
-    assert let_through(fit(data, ROWS, bits), data, None, data[::9], bounds).mean() < 0.05
+    assert let_through(fit(data, bits), data, None, data[::9], bounds).mean() < 0.05
 
 
 @pytest.mark.parametrize("standing", [False, True])

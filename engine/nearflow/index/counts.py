@@ -52,7 +52,7 @@ class _Unequal(_Hamming):
 class BitScreen:
     """For bits, and for the non-zero positions of dense vectors."""
 
-    def __init__(self, name: str, kind: Kind, sample: Vectors, size: int, bits: int = HOST_BITS) -> None:
+    def __init__(self, name: str, kind: Kind, sample: Vectors, bits: int = HOST_BITS) -> None:
         self._packed = kind == "bits"
         self._width = self._best_width(sample)
         self.tile = tallies.tile_of({"hamming": _Hamming, "cosine": _Cosine}.get(name, _Jaccard), bits)
@@ -88,7 +88,7 @@ class BitScreen:
 class SymbolScreen:
     """For dense hamming: a byte for each value, the same for equal values."""
 
-    def __init__(self, sample: Vectors, size: int, bits: int = HOST_BITS) -> None:
+    def __init__(self, sample: Vectors, bits: int = HOST_BITS) -> None:
         self.tile = tallies.tile_of(_Unequal, bits)
         self.params = np.zeros(1)
 

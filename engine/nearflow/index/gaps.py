@@ -89,7 +89,7 @@ def _twice(values: Register) -> Register:
 
 
 class GapScreen:
-    def __init__(self, p: float, sample: Vectors, size: int, bits: int = HOST_BITS) -> None:
+    def __init__(self, p: float, sample: Vectors, bits: int = HOST_BITS) -> None:
         self._tally = _Sum if p == 1 else _Widest if p > _HIGHEST_ORDER else _Powers
         rows = _thinned(sample)
         self._origin, self._step = _grid(rows)

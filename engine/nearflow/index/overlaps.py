@@ -64,7 +64,7 @@ def weighed(metric: Metric, vectors: Sparse, *, query_side: bool) -> Weighed:
 
 
 def _order(metric: Metric) -> float | None:
-    return {"euclidean": 2.0, "sqeuclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}.get(metric.name, metric.p)
+    return 2.0 if metric.name == "sqeuclidean" else metric.p
 
 
 def _terms(metric: Metric, rows: Sparse, query_side: bool) -> tuple[Array, Array, Array | float]:

@@ -17,6 +17,7 @@ from numba.extending import intrinsic, register_jitable
 from nearflow.vectors import Array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+STACK_VALUES = 4096
 _REAL = types.float64
 _LN2 = math.log(2)
 
@@ -88,6 +89,18 @@ def word_at(_: Any, octets: Any, index: Any) -> Any:
         return builder.load(builder.gep(builder.bitcast(data, ir.IntType(64).as_pointer()), [args[1]]), align=1)
 
     return types.uint64(octets, types.int64), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def on_stack(_: Any) -> Any:
+    """Room for `STACK_VALUES` float64 values until the calling function returns. It costs no allocation."""
+
+    def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> ir.Value:
+        room = cgutils.alloca_once(builder, ir.DoubleType(), STACK_VALUES)
+        room.align = 64
+        return room
+
+    return types.CPointer(_REAL)(), emit
 
 
 @inlined

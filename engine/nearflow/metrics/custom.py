@@ -1,7 +1,5 @@
 """Users' own metrics: a function of two vectors that we compile, or a vectorized NumPy one."""
 
-import ctypes
-import math
 import threading
 import warnings
 from collections.abc import Callable
@@ -9,19 +7,14 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
-from numba import njit
 
 from nearflow.errors import NearflowError, UsageError
 from nearflow.metrics import kernels
-from nearflow.metrics.arithmetic import inlined
 from nearflow.metrics.kernels import Formula, Kernel
 from nearflow.metrics.metric import Axioms, Metric
 from nearflow.vectors import Array, Kind, Vectors
 
 _BLOCK_VALUES = 2**15  # A vectorized function's temporaries then stay in cache.
-# Sums may be split over lanes and powers simplified, but NaN and infinity keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "afn", "nsz"}
-_Report = ctypes.CFUNCTYPE(None, *[ctypes.c_ssize_t] * 4)
 _compiling = threading.Lock()
 
 
@@ -99,59 +92,27 @@ class Compiled(Custom):
         return np.array(distances, float).reshape(len(A), len(B))
 
     def failure(self, otherwise: str = "raised an error or returned NaN") -> NearflowError:
-        failure, self._failure = self._failure, None
-        return failure or super().failure(otherwise)
+        return self._failure or super().failure(otherwise)
 
     def _compile(self) -> None:
-        source = getattr(self.function, "py_func", self.function)
-        options = {"fastmath": _FAST_MATH, "boundscheck": True, "forceinline": True, "error_model": "numpy"}
+        from nearflow.metrics.jit import formula_of  # Numba's parallel passes are slow to import.
+
         try:
-            function = njit("float64(float64[::1], float64[::1])", **options)(source)
+            self._formula = formula_of(self.function, self._explain)
         except Exception as cause:
             lines = [line for line in str(cause).splitlines() if line.strip() and not line.startswith("Failed in")]
             problem = f"Numba cannot compile the metric {self.name} ({lines[0] if lines else type(cause).__name__})"
             if "sparse" in self.kinds:
                 raise UsageError(f"{problem}, which it must for sparse vectors") from cause
-            warnings.warn(f"{problem}; it runs as slow Python. See metrics.vectorized.", stacklevel=2)
+            warnings.warn(f"{problem}; it runs as slow Python. See metrics.vectorized.", stacklevel=1)
             self._interpreted = True
-        else:
-            self._report = _Report(self._explain)
-            self._formula = _guarded(function, self._report)
 
-    def _explain(self, a_address: int, b_address: int, size: int, itemsize: int) -> None:
-        """Compiled code loses an exception's message, so run the first pair that fails again in Python."""
-        if self._failure is None:
-            a, b = (
-                np.frombuffer(ctypes.string_at(address, size * itemsize), f"f{itemsize}").astype(np.float64)
-                for address in (a_address, b_address)
-            )
-            try:
-                self._run(a, b, ())
-            except NearflowError as failure:
-                self._failure = failure
-
-
-def _guarded(function: Any, report: Any) -> Formula:
-    """The function gets float64 copies, so it cannot harm what is stored. An exception becomes NaN."""
-
-    @inlined
-    def attempt(a: Array, b: Array) -> float:
+    def _explain(self, a: Array, b: Array) -> None:
+        """Compiled code loses an exception's message, so run a pair that failed again in Python."""
         try:
-            return function(a, b)  # type: ignore[no-any-return]
-        except Exception:
-            return math.nan
-
-    @inlined
-    def formula(a: Array, b: Array, params: Any) -> float:
-        pair = np.empty((2, len(a)))
-        for i in range(len(a)):
-            pair[0, i], pair[1, i] = a[i], b[i]
-        distance = attempt(pair[0], pair[1])
-        if math.isnan(distance):
-            report(a.ctypes.data, b.ctypes.data, len(a), a.itemsize)
-        return distance
-
-    return formula
+            self._run(a, b, ())
+        except NearflowError as failure:
+            self._failure = failure
 
 
 def _frozen(vectors: Vectors) -> Array:

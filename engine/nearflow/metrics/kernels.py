@@ -8,6 +8,7 @@ over the union of their features; bits reach a formula of their own as bytes. Ev
 """
 
 import functools
+import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +20,15 @@ from llvmlite import ir
 from numba import carray, cfunc, njit, types
 from numba.extending import intrinsic
 
-from nearflow.metrics.arithmetic import inlined
+from nearflow.metrics.arithmetic import STACK_VALUES, inlined, on_stack
 from nearflow.vectors import Array, Kind, Sparse, Vectors
 
 Formula: TypeAlias = Callable[[Array, Array, Any], float]
 
 _VECTOR = (types.voidptr, types.CPointer(types.int64), types.int64)
 SIGNATURE = types.float64(*_VECTOR, *_VECTOR, types.CPointer(types.float64))
-_BLOCK_BYTES = 2**17  # Of B, which stays in cache while all of A passes over it.
+_WORTH_A_COPY = 64  # Uses of each row.
+_BLOCK_BYTES = 24_000  # Of B, which stays in the nearest cache while all of A passes over it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +52,10 @@ def _compiled(formula: Formula, kind: Kind, dtype: str, cache: bool) -> Any:
         return formula(carray(a, a_len, element), carray(b, b_len, element), params) + 0.0
 
     def sparse(a: Any, a_features: Any, a_len: int, b: Any, b_features: Any, b_len: int, params: Any) -> float:
-        x, y = _over_union(carray(a, a_len, element), a_features, carray(b, b_len, element), b_features)
-        return formula(x, y, params) + 0.0
+        x, y, size = carray(a, a_len, element), carray(b, b_len, element), a_len + b_len
+        room = carray(on_stack(), (2, size)) if 2 * size <= STACK_VALUES else np.empty((2, size))
+        size = _over_union(x, a_features, y, b_features, room)
+        return formula(room[0, :size], room[1, :size], params) + 0.0
 
     entry = sparse if kind == "sparse" else whole
     if cache:
@@ -67,8 +71,8 @@ def _digest() -> int:
 
 
 @inlined
-def _over_union(a: Array, a_features: Any, b: Array, b_features: Any) -> tuple[Array, Array]:
-    both = np.empty((2, len(a) + len(b)))
+def _over_union(a: Array, a_features: Any, b: Array, b_features: Any, both: Array) -> int:
+    """Lay two sparse vectors out side by side, and return the length."""
     i = j = size = 0
     while i < len(a) and j < len(b):
         in_a, in_b = a_features[i] <= b_features[j], b_features[j] <= a_features[i]
@@ -80,31 +84,40 @@ def _over_union(a: Array, a_features: Any, b: Array, b_features: Any) -> tuple[A
     for rest in range(j, len(b)):
         both[0, size], both[1, size] = 0.0, b[rest]
         size += 1
-    return both[0, :size], both[1, :size]
+    return size
 
 
 def dtype_of(vectors: Vectors) -> np.dtype[Any]:
     return (vectors.values if isinstance(vectors, Sparse) else vectors).dtype
 
 
-def all_pairs(kernel: Kernel, a: Vectors, b: Vectors) -> Array:
-    """The kernel's distance from each row of `a` to each row of `b`, which have its kind and dtype."""
+def all_pairs(kernel: Kernel, a: Vectors, b: Vectors) -> Array | None:
+    """The distance from each row of `a` to each row of `b`, which have the kernel's kind and dtype. None at a NaN."""
     distances = np.empty((len(a), len(b)))
-    (a_rows, _a_alive), (b_rows, b_alive) = _addresses(a), _addresses(b)
-    block = max(1, _BLOCK_BYTES * len(b) // max(b_alive[0].nbytes, 1))
-    _fill(distances, kernel.address, a_rows, b_rows, kernel.params.ctypes.data, block)
-    return distances
+    reused = min(len(a), len(b)) >= _WORTH_A_COPY
+    (a_rows, _a_alive), (b_rows, b_alive) = _addresses(a, reused), _addresses(b, reused)
+    block = max(8, _BLOCK_BYTES * len(b) // max(b_alive[0].nbytes, 1))
+    return distances if _fill(distances, kernel.address, a_rows, b_rows, kernel.params.ctypes.data, block) else None
 
 
-def _addresses(vectors: Vectors) -> tuple[Array, list[Array]]:
+def _aligned(matrix: Array) -> Array:
+    """A copy whose rows start on cache lines, since a load across two of them costs double."""
+    stride = -(-matrix.shape[1] * matrix.itemsize // 64) * 64
+    raw = np.empty(len(matrix) * stride + 64, np.uint8)
+    rows = raw[-raw.ctypes.data % 64 :][: len(matrix) * stride].reshape(-1, stride).view(matrix.dtype)
+    rows[:, : matrix.shape[1]] = matrix
+    return rows
+
+
+def _addresses(vectors: Vectors, reused: bool) -> tuple[Array, list[Array]]:
     """Each row's three arguments to a kernel, and the arrays that they point into."""
     rows = np.zeros((len(vectors), 3), np.int64)
     if isinstance(vectors, Sparse):
         arrays = [np.ascontiguousarray(vectors.values), np.ascontiguousarray(vectors.features, np.int64)]
         starts, rows[:, 2] = vectors.offsets[:-1], np.diff(vectors.offsets)
     else:
-        arrays = [np.ascontiguousarray(vectors)]
-        starts, rows[:, 2] = np.arange(len(vectors)) * vectors.shape[1], vectors.shape[1]
+        arrays = [_aligned(vectors) if reused else np.ascontiguousarray(vectors)]
+        starts, rows[:, 2] = np.arange(len(vectors)) * arrays[0].shape[1], vectors.shape[1]
     for column, array in enumerate(arrays):
         rows[:, column] = array.ctypes.data + starts * array.itemsize
     return rows, arrays
@@ -123,8 +136,13 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
 
 
 @njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _fill(distances: Array, address: int, a: Array, b: Array, params: int, block: int) -> None:
+def _fill(distances: Array, address: int, a: Array, b: Array, params: int, block: int) -> bool:
     for start in range(0, len(b), block):
         for i in range(len(a)):
-            for j in range(start, min(start + block, len(b))):
-                distances[i, j] = call(address, (a[i, 0], a[i, 1], a[i, 2], b[j, 0], b[j, 1], b[j, 2], params))
+            query = a[i, 0], a[i, 1], a[i, 2]
+            for j in range(np.uint64(start), np.uint64(min(start + block, len(b)))):
+                distance = call(address, (*query, b[j, 0], b[j, 1], b[j, 2], params))
+                if math.isnan(distance):
+                    return False
+                distances[i, j] = distance
+    return True

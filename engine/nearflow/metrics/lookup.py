@@ -48,6 +48,8 @@ def get(metric: Any, *, p: float | None = None, covariance: Any = None, **unknow
 def _as_metric(found: Any, shown: str) -> Metric:
     if isinstance(found, Metric):
         return found
+    if hasattr(found, "one_minus"):
+        raise UsageError(f"{shown} is a similarity; for a distance, call its one_minus, sqrt or negative_log")
     if isinstance(found, type) or not callable(found):
         raise UsageError(f"{shown} is not a metric: expected a name, a Metric object or a function of two vectors")
     return custom.compiled(found)

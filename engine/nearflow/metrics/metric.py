@@ -34,11 +34,11 @@ class Metric(ABC):
     kinds: tuple[Kind, ...]
     axioms: Axioms
     dim: int | None = None  # The one size of vector that it takes, if there is just one.
-    p: float | None = None  # Minkowski's order.
+    p: float | None = None  # The order, if it is a Minkowski norm of the difference.
 
     def distance(self, a: Any, b: Any, *, vectors: Kind | None = None) -> float:
         """The distance from one vector to another, in float64."""
-        distances = self.pairwise(inputs.one_row(a), inputs.one_row(b), vectors=vectors)
+        distances = self.between(*self._both(inputs.one_row(a), inputs.one_row(b), vectors))
         if distances.shape != (1, 1):
             raise UsageError("distance takes two single vectors; for more, use pairwise")
         return float(distances[0, 0])
@@ -49,13 +49,19 @@ class Metric(ABC):
         Rows are lists, arrays or SciPy sparse, or strings under `hamming`. With `vectors="bits"` they are
         `numpy.packbits` rows or hex strings.
         """
-        B = A if B is None else B
+        return self._matrix(*self._both(A, A if B is None else B, vectors))
+
+    def _matrix(self, A: Vectors, B: Vectors, kind: Kind) -> Array:
+        """`between`, or a faster way that differs from it only by rounding."""
+        return self.between(A, B, kind)
+
+    def _both(self, A: Any, B: Any, vectors: Kind | None) -> tuple[Vectors, Vectors, Kind]:
         kind = vectors or ("sparse" if inputs.is_sparse(A) or inputs.is_sparse(B) else "dense")
         a, b = self.checked(A, kind), self.checked(B, kind)
         a_width, b_width = inputs.width(A, a), inputs.width(B, b)
         if a_width and b_width and a_width != b_width:
             raise UsageError(f"the vectors differ in length: {a_width} and {b_width}")
-        return self.between(a, b, kind)
+        return a, b, kind
 
     def checked(self, given: Any, kind: Kind, dtype: Any = np.float64) -> Vectors:
         """A user's rows as `Vectors`, or a UsageError if this metric does not take them all."""
@@ -86,7 +92,7 @@ class Metric(ABC):
         assert kernel is not None, "a metric with no kernel overrides `between`"
         assert dtype_of(A) == dtype_of(B), "the kernel reads both as one type"
         distances = all_pairs(kernel, A, B)
-        if not isinstance(self, BuiltIn) and np.isnan(distances).any():
+        if distances is None:
             raise self.failure()
         return distances
 
@@ -101,7 +107,7 @@ class Metric(ABC):
         return renamed
 
     def __repr__(self) -> str:
-        return f"<metric {self.name}{'' if self.p is None else f' p={self.p:g}'}>"
+        return f"<metric {self.name}{f' p={self.p:g}' if self.name == 'minkowski' else ''}>"
 
 
 @dataclass(eq=False, repr=False)

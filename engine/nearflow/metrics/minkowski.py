@@ -6,11 +6,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from nearflow.errors import UsageError
 from nearflow.metrics.arithmetic import decay, inlined, larger, log_ratio, ordinary, plus, unit, wide
 from nearflow.metrics.metric import TRUE_METRIC, BuiltIn
-from nearflow.vectors import Array
+from nearflow.vectors import Array, Kind, Vectors
+
+_SHORT, _BLOCK_ROWS = 64, 256
 
 
 @inlined
@@ -96,10 +99,50 @@ def small_order(a: Array, b: Array, params: Any) -> float:
     return float(root + root * ((total - power) / (p * power)))  # Newton's step undoes the rounding of 1 / p.
 
 
-EUCLIDEAN = BuiltIn("euclidean", euclidean, TRUE_METRIC)
-SQEUCLIDEAN = BuiltIn("sqeuclidean", sqeuclidean, replace(TRUE_METRIC, triangle=False))
-MANHATTAN = BuiltIn("manhattan", manhattan, TRUE_METRIC)
-CHEBYSHEV = BuiltIn("chebyshev", chebyshev, TRUE_METRIC)
+class _Norm(BuiltIn):
+    def _matrix(self, A: Vectors, B: Vectors, kind: Kind) -> Array:
+        """Short vectors do not fill a register, so for them the lanes hold rows of B instead."""
+        if (
+            kind != "dense"
+            or self.formula in (any_order, small_order)
+            or not (_short_and_tame(A) and _short_and_tame(B))
+        ):
+            return self.between(A, B, kind)
+        a, b = (np.pad(np.asarray(rows), ((0, 0), (0, -np.asarray(rows).shape[1] % 4))) for rows in (A, B))
+        distances, rooted = np.empty((len(a), len(b))), self.formula is euclidean
+        _by_columns(a, b, rooted or self.formula is sqeuclidean, self.formula is chebyshev, rooted, distances)
+        return distances
+
+
+def _short_and_tame(vectors: Vectors) -> bool:
+    """Whether they are short, and no square of a gap between two values can overflow or underflow."""
+    rows = np.asarray(vectors)
+    return rows.shape[1] <= _SHORT and bool(np.abs(np.frexp(rows)[1]).max(initial=0) < 400)
+
+
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _by_columns(a: Array, b: Array, squared: bool, widest: bool, rooted: bool, distances: Array) -> None:
+    for start in range(0, len(b), _BLOCK_ROWS):
+        block = b[start : start + _BLOCK_ROWS].T.copy()
+        for i in range(len(a)):
+            totals = distances[i, start : start + _BLOCK_ROWS]
+            totals[:] = 0.0
+            for first in range(0, len(block), 4):
+                values, columns = (a[i, first], a[i, first + 1], a[i, first + 2], a[i, first + 3]), block[first:]
+                for j in range(len(totals)):
+                    total = totals[j]
+                    for n in range(4):
+                        gap = abs(values[n] - columns[n, j])
+                        total = larger(total, gap) if widest else total + (gap * gap if squared else gap)
+                    totals[j] = total
+            for j in range(len(totals) * rooted):
+                totals[j] = math.sqrt(totals[j])
+
+
+EUCLIDEAN = _Norm("euclidean", euclidean, TRUE_METRIC, p=2.0)
+SQEUCLIDEAN = _Norm("sqeuclidean", sqeuclidean, replace(TRUE_METRIC, triangle=False))
+MANHATTAN = _Norm("manhattan", manhattan, TRUE_METRIC, p=1.0)
+CHEBYSHEV = _Norm("chebyshev", chebyshev, TRUE_METRIC, p=math.inf)
 
 
 def of_order(p: Any) -> BuiltIn:
@@ -108,4 +151,4 @@ def of_order(p: Any) -> BuiltIn:
     order = float(p)
     general = small_order if order < 8 and (2 * order).is_integer() else any_order
     formula = {1.0: manhattan, 2.0: euclidean, math.inf: chebyshev}.get(order, general)
-    return BuiltIn("minkowski", formula, replace(TRUE_METRIC, triangle=order >= 1), params=np.array([order]), p=order)
+    return _Norm("minkowski", formula, replace(TRUE_METRIC, triangle=order >= 1), params=np.array([order]), p=order)

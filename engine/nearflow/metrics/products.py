@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from nearflow.metrics.arithmetic import inlined, ordinary, peak, plus, unit, wide
 from nearflow.metrics.counting import cosine_of_bits, jaccard_of_bits
 from nearflow.metrics.metric import TRUE_METRIC, Axioms, BuiltIn, blamed, zero_rows
-from nearflow.vectors import Array, Vectors
+from nearflow.vectors import Array, Kind, Vectors
 
 
 @inlined
@@ -35,7 +36,7 @@ def _products(a: Array, a_scale: float, b: Array, b_scale: float, centred: bool)
 
 @inlined
 def _cosine(a: Array, b: Array, centred: bool) -> float:
-    """Exactly 1 with itself, since the three sums are then one number s, and √(s·s) rounds to s."""
+    """Exactly 1 for a vector and itself, since the three sums are then one number s, and √(s·s) rounds to s."""
     ab, aa, bb = _products(a, 1.0, b, 1.0, centred)
     if a.itemsize == 8 and not (ordinary(aa) and ordinary(bb)):
         ab, aa, bb = _products(a, unit(peak(a)), b, unit(peak(b)), centred)
@@ -110,9 +111,40 @@ def _constant(vectors: Vectors) -> dict[int, str]:
     return blamed(np.all(rows == rows[:, :1], axis=1), "a constant vector has no pearson distance")
 
 
+class _Angular(BuiltIn):
+    def _matrix(self, A: Vectors, B: Vectors, kind: Kind) -> Array:
+        """Each row is centred and normalised once rather than for each pair, which leaves a matrix product."""
+        if kind != "dense":
+            return self.between(A, B, kind)
+        a, b, centred = np.asarray(A), np.asarray(B), self.name == "pearson"
+        distances: Array = _normalised(a, centred) @ _normalised(b, centred).T
+        _complement(distances, a, b, centred)
+        return distances
+
+
+@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _normalised(rows: Array, centred: bool) -> Array:
+    normalised = np.empty(rows.shape)
+    for i, row in enumerate(rows):
+        scale = unit(peak(row))
+        first, rest = _centre(row, scale) if centred else (0.0, 0.0)
+        inverse = 1 / math.sqrt(_products(row, scale, row, scale, centred)[1])
+        for j in range(len(row)):
+            normalised[i, j] = (row[j] * scale - first - rest) * inverse
+    return normalised
+
+
+@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+def _complement(cosines: Array, a: Array, b: Array, centred: bool) -> None:
+    """Turn cosines into distances. Those near 0 or 2 are measured anew, so that the edges are exact."""
+    for i, line in enumerate(cosines):
+        for j in range(len(line)):
+            line[j] = 1 - (line[j] if abs(line[j]) < 1 - 1e-9 else _cosine(a[i], b[j], centred))
+
+
 _ANGULAR = Axioms(non_negative=True, symmetric=True)
-COSINE = BuiltIn("cosine", cosine, _ANGULAR, ("dense", "sparse", "bits"), cosine_of_bits, _zero)
-PEARSON = BuiltIn("pearson", pearson, _ANGULAR, ("dense",), edges=_constant)
+COSINE = _Angular("cosine", cosine, _ANGULAR, ("dense", "sparse", "bits"), cosine_of_bits, _zero)
+PEARSON = _Angular("pearson", pearson, _ANGULAR, ("dense",), edges=_constant)
 DOT = BuiltIn("dot", dot, Axioms(symmetric=True))
 TANIMOTO = BuiltIn(
     "tanimoto", tanimoto, replace(TRUE_METRIC, triangle=False), ("dense", "sparse", "bits"), jaccard_of_bits

@@ -32,6 +32,9 @@ class Similarity:
     _score: Metric  # Its "distance" is S.
     _complement: BuiltIn | None = None  # The built-in metric that is 1 − S.
 
+    def __repr__(self) -> str:
+        return f"<similarity {(self._complement or self._score).name}>"
+
     def score(self, a: Any, b: Any, *, vectors: Kind | None = None) -> float:
         return self._score.distance(a, b, vectors=vectors)
 
@@ -69,9 +72,8 @@ def similarity(given: Any) -> Similarity:
     if metric.name not in _FORMULAS:
         return similarity(metric.name)
     formula, bits_formula = _FORMULAS[metric.name]
-    return Similarity(
-        replace(metric, name=f"similarity:{metric.name}", formula=formula, bits_formula=bits_formula), metric
-    )
+    score = BuiltIn(f"similarity:{metric.name}", formula, Axioms(), metric.kinds, bits_formula, metric.edges)
+    return Similarity(score, metric)
 
 
 @dataclass(eq=False, repr=False)
