@@ -15,7 +15,7 @@ _BOUND_BY_ITEMS = ("vectors", "dtype", "dim")
 
 
 class RecordedSource:
-    """Gives the snapshot, then the events. What still waited for the watermark when the run stopped stays unanswered."""
+    """Gives the snapshot, then the events. What waited for the watermark when the run stopped stays unanswered."""
 
     def __init__(self, feed: Feed, given: Options) -> None:
         self._feed = feed

@@ -3,21 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
-from msgspec import UNSET
-
 from nearflow.errors import UsageError
-from nearflow.outputs import Alert, Output, Rejected, Result, encode, encode_lines
+from nearflow.formats import flat
+from nearflow.formats.names import compression_of, format_of
+from nearflow.outputs import Output, encode_lines
 
-COLUMNS = (
-    *("type", "seq", "id", "key", "time", "rank", "neighbor", "distance", "attrs"),
-    *("rule", "watch", "truncated", "vote", "average", "error", "event"),
-)
-SEPARATORS = {".csv": ",", ".tsv": "\t"}
+SEPARATORS = {"csv": ",", "tsv": "\t"}
 
 # What a spreadsheet would run. A leading apostrophe gets another, so that the guard can be undone.
 _FORMULA = re.compile(r"\s*[-=+@＝＋－＠]|[\t\r\n']")
@@ -32,53 +27,30 @@ class Encoder:
 
 
 def encoder_for(path: str) -> Encoder:
-    """The encoder that a file's extension asks for."""
-    suffix = PurePath(path).suffix.lower()
-    if suffix in (".parquet", ".pq", ".gz", ".zst"):
+    """The encoder for a file that grows with each commit."""
+    if compression_of(path) or format_of(path) == "parquet":
         raise UsageError(
-            f"`run` appends to its output as it commits, which a {suffix} file does not allow; write .jsonl or .csv"
+            f"`run` appends to its output at each commit, which the format of {path} does not allow; write .jsonl or "
+            ".csv, or use --record and then `nearflow replay RECORDING -o FILE`"
         )
-    if separator := SEPARATORS.get(suffix):
-        return Encoder(_table([COLUMNS], separator), lambda outputs: _table(_rows(outputs), separator))
+    return text_encoder(path)
+
+
+def text_encoder(path: str) -> Encoder:
+    """CSV or TSV where the name says so, else JSON Lines."""
+    kind = format_of(path) or "jsonl"
+    if separator := SEPARATORS.get(kind):
+        return Encoder(_table([flat.COLUMNS], separator), lambda outputs: _table(flat.rows(outputs, _cell), separator))
+    if kind not in ("jsonl", "json"):
+        raise UsageError(f"outputs cannot be written as {kind}; name a .jsonl, .csv, .tsv or .parquet file")
     return Encoder(b"", encode_lines)
 
 
-def _table(rows: Any, separator: str) -> bytes:
+def _table(rows: Iterable[Sequence[Any]], separator: str) -> bytes:
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows(rows)
     return text.getvalue().encode()
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        return "'" + value if _FORMULA.match(value) else value
-    return None if value is None or value is UNSET else encode(value).decode()
-
-
-def _rows(outputs: Sequence[Output]) -> Iterator[tuple[Any, ...]]:
-    """A row for each neighbour, and one for an output that has none."""
-    for output in outputs:
-        head = (output.type, output.seq, _cell(getattr(output, "id", None)), _cell(output.key), _cell(output.time))
-        if isinstance(output, Rejected):
-            yield *head, *[None] * 9, _cell(output.error), _cell(output.event)
-        elif isinstance(output, Alert):
-            yield (
-                *head,
-                None,
-                _cell(output.neighbor),
-                output.distance,
-                None,
-                output.rule,
-                _cell(output.watch),
-                *[None] * 5,
-            )
-        else:
-            if isinstance(output, Result):
-                tail = (None, None, output.truncated or None, output.vote, output.average, None, None)
-            else:
-                tail = (None, output.watch, None, None, None, None, None)
-            cells = tuple(map(_cell, tail))
-            for rank, neighbor in enumerate(output.neighbors, 1):
-                yield *head, rank, _cell(neighbor.id), neighbor.distance, _cell(neighbor.attrs), *cells
-            if not output.neighbors:
-                yield *head, None, None, None, None, *cells
+def _cell(value: Any) -> str | None:
+    return "'" + value if isinstance(value, str) and _FORMULA.match(value) else flat.as_text(value)

@@ -2,12 +2,14 @@
 
 import gzip
 import io
+import math
 import os
 import queue
 import stat
 import threading
 import time
 import zlib
+from contextlib import ExitStack
 from importlib import import_module
 from typing import IO, Any
 
@@ -35,6 +37,7 @@ class Feed:
         self.position = 0  # How many bytes were dropped.
         self.hash = xxh3_64() if hashed else None  # Of those bytes.
         self._path = path
+        self._others = ExitStack()
         self._stream: IO[bytes] = self.file
         self._faults: tuple[type[Exception], ...] = (OSError, EOFError, zlib.error)
         self._blocks: queue.Queue[bytes | NearflowError] = queue.Queue(64)
@@ -47,6 +50,10 @@ class Feed:
     def plain(self) -> bool:
         """Whether `file` can be read at any offset, in place of the feed."""
         return self.regular and self._stream is self.file
+
+    @property
+    def digest(self) -> int:
+        return self.hash.intdigest() if self.hash else 0
 
     def more(self, wait: float) -> bool:
         """Read on. False at the end, or when nothing came within `wait` seconds."""
@@ -69,6 +76,19 @@ class Feed:
         del self.buffer[:count]
         self.position += count
 
+    def skip(self, position: int) -> bytes:
+        """Drop all up to a position, or to the end if that comes first. Returns the last byte dropped."""
+        last = b""
+        while (left := position - self.position) > 0 and self.fill(1, 0 if self.regular else math.inf):
+            count = min(left, len(self.buffer))
+            last = bytes(self.buffer[count - 1 : count])
+            self.drop(count)
+        return last
+
+    def closes(self, file: IO[bytes]) -> IO[bytes]:
+        """Have a file closed with the feed."""
+        return self._others.enter_context(file)
+
     def progress(self) -> float | None:
         if not self.regular or self.follow or self.file.closed:
             return None
@@ -76,6 +96,7 @@ class Feed:
         return min(1.0, read) * self.position / (self.position + len(self.buffer) or 1)
 
     def close(self) -> None:
+        self._others.close()
         # The pump may be blocked on a pipe, holding the lock of the buffered file.
         (self.file if self.regular else self.file.raw).close()
 

@@ -22,6 +22,8 @@ class Lines:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._line = 1
+        # Old Macs, and Excel's "CSV (Macintosh)", end a line with a carriage return alone.
+        self._newline = b"\r" if b"\n" not in feed.buffer and b"\r" in feed.buffer[:-1] else b"\n"
         self._searched = 0  # The buffer has no line end before this.
         self._too_long: Unreadable | None = None  # Set while the rest of that line is being passed over.
 
@@ -29,9 +31,9 @@ class Lines:
     def ended(self) -> bool:
         return self._feed.ended and not self._feed.buffer and not self._too_long
 
-    def read(self, limit: int, wait: float) -> Part | None:
+    def read(self, limit: int, wait: float) -> list[Part]:
         lines, numbers = self.take(limit, wait)
-        return Part(lines, lines=numbers) if lines else None
+        return [Part(lines, lines=numbers)] if lines else []
 
     def take(self, limit: int, wait: float) -> tuple[list[bytes | Unreadable], Sequence[int]]:
         """The next lines that are not blank, without their ends, and their numbers."""
@@ -60,7 +62,7 @@ class Lines:
         used, searched = 0, max(start, self._searched)
         with memoryview(buffer) as view:
             while len(lines) < limit:
-                if (end := buffer.find(b"\n", searched)) < 0:
+                if (end := self._end(start, searched)) < 0:
                     searched = end = len(buffer)
                     if not self._feed.ended or (used == end and not self._too_long):
                         break
@@ -72,25 +74,29 @@ class Lines:
                 elif line and not line.isspace():
                     lines.append(line)
                     numbers.append(self._line)
-                self._line += end < len(buffer)
+                self._line += (end < len(buffer)) + self._breaks(line)
                 used = start = searched = min(end + 1, len(buffer))
         self._feed.drop(used)
         self._searched = searched - used
 
+    def _end(self, start: int, searched: int) -> int:
+        """Where the line at `start` ends; -1 if that is not in the buffer."""
+        return self._feed.buffer.find(self._newline, searched)
+
+    def _breaks(self, line: bytes) -> int:
+        """How many line breaks lie within a line."""
+        return 0
+
     def mark(self) -> Mark:
-        return Mark(self._feed.position, self._line, self._feed.hash.intdigest() if self._feed.hash else 0)
+        return Mark(self._feed.position, self._line, self._feed.digest)
 
     def resume(self, mark: Mark) -> bool:
-        feed, last = self._feed, b"\n"
-        wait = 0 if feed.regular else math.inf
-        while (left := mark.position - feed.position) > 0 and (feed.buffer or feed.more(wait)):
-            count = min(left, len(feed.buffer))
-            last = bytes(feed.buffer[count - 1 : count])
-            feed.drop(count)
-        self._line, self._searched = mark.line, 0
+        feed = self._feed
         # A last line that had no end must not have grown since.
-        grew = last != b"\n" and (feed.buffer or feed.more(wait)) and feed.buffer[0] not in b"\r\n"
-        return self.mark() == mark and not grew
+        unended = feed.skip(mark.position) not in (b"", self._newline)
+        grew = unended and feed.fill(1, 0 if feed.regular else math.inf) and feed.buffer[0] not in b"\r\n"
+        self._line = mark.line
+        return (feed.position, feed.digest) == (mark.position, mark.digest) and not grew
 
     def progress(self) -> float | None:
         return self._feed.progress()

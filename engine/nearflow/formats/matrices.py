@@ -1,77 +1,61 @@
-"""Files that hold just a matrix, an event a row."""
+"""Files that hold just a matrix, an event a row: .npy, .fvecs and HDF5."""
 
+import logging
 import os
 import tokenize
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 import numpy as np
-from xxhash import xxh3_64
 
 from nearflow import limits
-from nearflow.chunks import CHUNK_BYTES, Part
-from nearflow.errors import NearflowError
-from nearflow.formats.reader import Mark
+from nearflow.chunks import Part
+from nearflow.errors import NearflowError, UsageError, import_extra
+from nearflow.formats.rows import Rows
+from nearflow.options import Options
 from nearflow.vectors import Array
 
+VECS = {"fvecs": "<f4", "ivecs": "<i4", "bvecs": "u1"}
 
-class Matrix:
-    """Reads a matrix through `rows(start, stop)`."""
+_BATCH_BYTES = 2**22
+# What ann-benchmarks calls a distance, where Nearflow's name differs.
+_METRICS = {"angular": "cosine", "ip": "dot"}
 
-    def __init__(
-        self, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: Callable[[int, int], Array], hashed: bool
-    ) -> None:
-        if dtype.kind not in "biuf":
-            raise NearflowError(f"{name} holds values of type {dtype}; expected numbers")
-        if len(shape) != 2 or min(shape) < 0:
-            raise NearflowError(f"{name} holds an array of shape {shape}; expected a matrix, with a vector in each row")
-        if shape[0] and not 0 < shape[1] <= limits.DENSE_VALUES:
-            raise NearflowError(f"{name} has rows of {shape[1]:,} values; the limit is 1 to {limits.DENSE_VALUES:,}")
-        self._rows = rows
-        self._count = shape[0]
-        self._most = CHUNK_BYTES // (shape[1] * dtype.itemsize or 1) or 1
-        self._done = 0
-        self._hash = xxh3_64(f"{dtype.kind}{dtype.itemsize}x{shape[1]}".encode()) if hashed else None
 
-    @property
-    def ended(self) -> bool:
-        return self._done == self._count
+def _matrix(name: str, shape: tuple[int, ...], dtype: Any, rows: Callable[[int, int], Array], bits: bool) -> Rows:
+    """Read a matrix through `rows(start, stop)`. With `bits`, booleans are packed."""
+    if dtype.kind not in "biuf":
+        raise NearflowError(f"{name} holds values of type {dtype}; expected numbers")
+    if len(shape) != 2 or min(shape) < 0:
+        raise NearflowError(f"{name} holds an array of shape {shape}; expected a matrix, with a vector in each row")
+    count, size = shape
+    if count and not 0 < size <= limits.DENSE_VALUES:
+        raise NearflowError(f"{name} has rows of {size:,} values; the limit is 1 to {limits.DENSE_VALUES:,}")
 
-    def read(self, limit: int, wait: float) -> Part | None:
-        if self.ended:
-            return None
-        start, self._done = self._done, min(self._done + min(limit, self._most), self._count)
-        rows = self._rows(start, self._done)
-        rows = np.ascontiguousarray(rows, rows.dtype.newbyteorder("="))
-        if self._hash:
-            self._hash.update(rows.data)
-        return Part(vectors=rows, lines=range(start + 1, self._done + 1))
+    def parts() -> Iterator[Part]:
+        step = _BATCH_BYTES // (size * dtype.itemsize)
+        for start in range(0, count, step):
+            stop = min(start + step, count)
+            batch = np.ascontiguousarray(rows(start, stop), dtype.newbyteorder("="))
+            packed = np.packbits(batch, axis=1) if bits and dtype.kind == "b" else batch
+            yield Part(vectors=packed, lines=range(start + 1, stop + 1))
 
-    def mark(self) -> Mark:
-        return Mark(self._done, self._done + 1, self._hash.intdigest() if self._hash else 0)
-
-    def resume(self, mark: Mark) -> bool:
-        while self._done < mark.position and self.read(mark.position - self._done, 0):
-            pass
-        return self.mark() == mark
-
-    def progress(self) -> float:
-        return self._done / (self._count or 1)
+    return Rows(count, parts())
 
 
 def _fill(array: Array, file: IO[bytes], offset: int, name: str) -> Array:
     """Read into an array. A memory map would keep the whole file resident, and crash if the file were cut."""
-    if os.preadv(file.fileno(), [array.data], offset) < array.nbytes:
+    if os.preadv(file.fileno(), [array.view(np.uint8).data], offset) < array.nbytes:
         raise NearflowError(f"{name} is cut short")
     return array
 
 
-def npy(file: IO[bytes], name: str, hashed: bool) -> Matrix:
+def npy(file: IO[bytes], name: str, options: Options) -> Rows:
     try:
         first_version = np.lib.format.read_magic(file) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
         shape, by_columns, dtype = header(file)
-    except (ValueError, tokenize.TokenError) as fault:
+    except (ValueError, SyntaxError, tokenize.TokenError) as fault:
         raise NearflowError(f"{name} is not a valid .npy file: {str(fault).splitlines()[0]}") from None
     first = file.tell()
 
@@ -84,7 +68,62 @@ def npy(file: IO[bytes], name: str, hashed: bool) -> Matrix:
             _fill(column, file, first + (number * shape[0] + start) * dtype.itemsize, name)
         return columns.T
 
-    matrix = Matrix(name, shape, dtype, rows, hashed)
+    matrix = _matrix(name, shape, dtype, rows, options.vectors == "bits")
     if os.fstat(file.fileno()).st_size < first + shape[0] * shape[1] * dtype.itemsize:
         raise NearflowError(f"{name} is cut short: it does not hold the {shape[0]:,} rows that its header names")
     return matrix
+
+
+def vecs(file: IO[bytes], name: str, kind: str) -> Rows:
+    """Each row is its size, as a little-endian int32, then its values."""
+    size, dtype = int.from_bytes(file.read(4), "little"), np.dtype(VECS[kind])
+    count, rest = divmod(os.fstat(file.fileno()).st_size, 4 + size * dtype.itemsize)
+    if rest:
+        raise NearflowError(
+            f"{name} is cut short or is no .{kind} file: it does not divide into rows of {size:,} values"
+        )
+
+    def rows(start: int, stop: int) -> Array:
+        row = np.dtype([("size", "<i4"), ("values", dtype, (size,))])
+        batch = _fill(np.empty(stop - start, row), file, start * row.itemsize, name)
+        if len(odd := np.flatnonzero(batch["size"] != size)):
+            raise NearflowError(f"{name}, row {start + odd[0] + 1}: it does not have {size:,} values, as the first has")
+        return batch["values"]
+
+    return _matrix(name, (count, size), dtype, rows, bits=False)
+
+
+def hdf5(file: IO[bytes], name: str, options: Options) -> Rows:
+    h5py = import_extra("h5py", "hdf5")
+    try:
+        # h5py closes the file when the last of its objects goes. By descriptor, it reads without calling into Python.
+        root = h5py.File(f"/dev/fd/{file.fileno()}", locking=False)
+        found: dict[str, Any] = {}
+        root.visititems(lambda path, each: found.update({path: each}) if getattr(each, "ndim", 0) == 2 else None)
+    except (OSError, RuntimeError) as fault:
+        raise NearflowError(f"{name} is not a valid HDF5 file: {fault}") from None
+    dataset = found[_dataset_name(list(found), options, name)]
+    if dataset.external or dataset.is_virtual:
+        raise NearflowError(f"{name} keeps {dataset.name} in other files, which Nearflow does not open")
+    distance = root.attrs.get("distance")
+    if isinstance(distance, str) and distance != "euclidean" and "metric" not in options.given:
+        logging.getLogger("nearflow").warning("%s is meant for --metric %r", name, _METRICS.get(distance, distance))
+
+    def rows(start: int, stop: int) -> Array:
+        try:
+            batch: Array = dataset[start:stop]
+        except OSError as fault:
+            raise NearflowError(f"{name} cannot be read after row {start:,}: {fault}") from None
+        return batch
+
+    return _matrix(name, dataset.shape, dataset.dtype, rows, options.vectors == "bits")
+
+
+def _dataset_name(names: list[str], options: Options, file: str) -> str:
+    """ann-benchmarks keeps its items in `train` and its queries in `test`."""
+    wanted = [options.vector_field.strip("/")]
+    if options.vector_field == "vector":
+        wanted += ["test" if options.op == "query" else "train", *(names if len(names) == 1 else [])]
+    if (name := next((name for name in wanted if name in names), None)) is None:
+        raise UsageError(f"{file}: name a matrix with --vector-field; it has {', '.join(map(repr, names)) or 'none'}")
+    return name

@@ -14,14 +14,15 @@ class Mark(Struct, frozen=True, array_like=True):
     position: int  # In bytes, or in rows for a binary format.
     line: int  # The number of the next line or row.
     digest: int  # Of all that comes before `position`.
+    sampled: int = 0  # How many bytes a table's columns were judged by. A longer file must not be judged anew.
 
 
 class Reader(Protocol):
     @property
     def ended(self) -> bool: ...
 
-    def read(self, limit: int, wait: float) -> Part | None:
-        """At most `limit` events, with their `lines`. None at the end, or when none came within `wait` seconds."""
+    def read(self, limit: int, wait: float) -> list[Part]:
+        """At most `limit` events, with their `lines`; none at the end, or when none came within `wait` seconds."""
 
     def mark(self) -> Mark:
         """The place after the last part that was read."""

@@ -54,7 +54,7 @@ class KafkaSource:
         self._messages: deque[Any] = deque()
         self._quiet_since: dict[int, float] = {}  # Only partitions that have been read to their end.
         self._told: tuple[bytes | None, frozenset[str] | None] = (cursor, None)
-        self._closed = threading.Event()
+        self._closed, self._closing = threading.Event(), threading.Lock()
         self._discovery = threading.Thread(target=self._discover, name="nearflow-kafka", daemon=True)
         self._discovery.start()
 
@@ -73,6 +73,15 @@ class KafkaSource:
         changed, self._told = active != self._told[1], (cursor, active)
         return Chunk(parts, {"kafka": cursor}, active if changed else None)
 
+    def lag(self) -> int:
+        """How many messages are yet to be read, as of each partition's last fetch. Any thread may ask."""
+        place, behind = self._topic.library.TopicPartition, 0
+        with contextlib.suppress(self._topic.library.KafkaException), self._closing:
+            for number, offset in () if self._closed.is_set() else list(self._cursor.offsets.items()):
+                _, end = self._consumer.get_watermark_offsets(place(self._topic.name, number), cached=True)
+                behind += max(0, end - offset)
+        return behind
+
     def progress(self) -> None:
         """A topic has no end."""
 
@@ -80,7 +89,8 @@ class KafkaSource:
         if not self._closed.is_set():
             self._closed.set()
             self._discovery.join()
-            self._consumer.close()
+            with self._closing:
+                self._consumer.close()
 
     def _resumed(self, stored: bytes, cluster: str | None) -> _Cursor:
         cursor = msgspec.json.decode(stored, type=_Cursor)

@@ -1,0 +1,1 @@
+"""Files with named columns: CSV, TSV and Parquet."""
