@@ -16,7 +16,7 @@ from scripts.benchmarks.harness import data, exact, processes
 from scripts.benchmarks.harness.figure import Figure
 from scripts.benchmarks.harness.flat import faiss, flat_search
 from scripts.benchmarks.harness.timing import CORES
-from scripts.benchmarks.serving import engine, load, peers
+from scripts.benchmarks.serving import echo, engine, load, peers
 from scripts.benchmarks.serving.engine import Engine
 from scripts.benchmarks.serving.load import Timings
 
@@ -112,11 +112,11 @@ def bench_one_client() -> Iterator[Figure]:
 
 def bench_tiny_set() -> Iterator[Figure]:
     items = data.load("text", 100)
-    with engine.running(*OPTIONS) as running, peers.echo(running.url, items[0].tobytes()) as echo:
+    with engine.running(*OPTIONS) as running, echo.round_trip(running.url, items[0].tobytes()) as bare_ask:
         running.client.upsert_many(range(len(items)), items)
         if [running.client.query(item).neighbors[0].id for item in items] != [str(n) for n in range(len(items))]:
             raise AssertionError("an item is not its own nearest neighbour")
-        sides = (lambda number: running.client.query(items[number % len(items)]), echo)
+        sides = (lambda number: running.client.query(items[number % len(items)]), bare_ask)
         rounds = [[load.in_threads(ask, 1) for ask in sides] for _ in range(SECONDS)]
     ours, bare = (min(side, key=lambda timings: timings.milliseconds(50)) for side in zip(*rounds, strict=True))
     yield from _latencies("round trip on 100 items", ours, bare, "XADD and XREAD echo", at_most=2)

@@ -13,7 +13,7 @@ from nearflow.outputs import Neighbor, Output, Rejected, Result, Update
 from nearflow.store.status import Status
 
 _BINS = 48
-_NEIGHBORS = 4
+_NEIGHBORS = 3
 _TEXT = 200
 
 

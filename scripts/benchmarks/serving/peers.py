@@ -1,6 +1,5 @@
-"""Exact search in Redis's vector sets and in pgvector, and a bare echo through Redis."""
+"""Exact search in Redis's vector sets and in pgvector."""
 
-import multiprocessing
 import os
 import shutil
 import subprocess
@@ -89,33 +88,3 @@ def _postgres() -> Iterator[str]:
 
 def _accepts(folder_of_programs: Path, folder: Path) -> bool:
     return subprocess.run([folder_of_programs / "pg_isready", "-q", "-h", folder], check=False).returncode == 0
-
-
-def _echo_forever(url: str) -> None:
-    server, position = redis.Redis.from_url(url, socket_timeout=None), b"0"
-    while True:
-        ((_, entries),) = server.xread({"echo:in": position}, block=0)
-        for entry, fields in entries:
-            server.xadd("echo:out", fields)
-            position = entry
-
-
-@contextmanager
-def echo(url: str, payload: bytes) -> Iterator[Callable[[int], None]]:
-    """A round trip through two streams and another process, which does nothing but copy the entry."""
-    position = b"0"
-
-    def ask(_: int) -> None:
-        nonlocal position
-        server.xadd("echo:in", {"f32": payload})
-        ((_, ((position, _),)),) = server.xread({"echo:out": position}, block=0)
-
-    process = multiprocessing.get_context("spawn").Process(target=_echo_forever, args=(url,))
-    process.start()
-    try:
-        with redis.Redis.from_url(url, socket_timeout=60) as server:
-            ask(0)
-            yield ask
-    finally:
-        process.kill()
-        process.join()

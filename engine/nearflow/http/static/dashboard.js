@@ -39,7 +39,7 @@ function alertRow(alert) {
     return row;
   }
   row.append(idButton(alert.id, alert.key));
-  if (rule === "duplicate") row.append(dim("of"), idButton(alert.neighbor, alert.key));
+  if (rule === "duplicate") row.append(element("span", "pair twin", dim("of"), idButton(alert.neighbor, alert.key)));
   if (rule === "watch") row.append(dim(alert.watch));
   row.append(last(alert.distance));
   return row;
