@@ -1,14 +1,17 @@
 """Which screen serves which metric."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from nearflow.index.embedding import embedder
 from nearflow.index.generations import Generations
 from nearflow.index.rows import Rows
-from nearflow.index.screen import Finder
+from nearflow.index.screen import Finder, Screen
 from nearflow.metrics import BUILT_IN
 from nearflow.metrics.metric import Metric
-from nearflow.vectors import Kind
+from nearflow.vectors import Kind, Vectors
 
 
 def finder_for(metric: Metric, kind: Kind, rows: Rows, approximate: bool) -> Finder | None:
@@ -24,4 +27,20 @@ def finder_for(metric: Metric, kind: Kind, rows: Rows, approximate: bool) -> Fin
         from nearflow.index.inverted import Inverted
 
         return Inverted(metric, rows)
+    if fit := _flat_screen(metric, kind):
+        from nearflow.index.flat import Flat
+
+        return Generations(rows, lambda sample, size: Flat(rows, fit(sample)))
     return None
+
+
+def _flat_screen(metric: Metric, kind: Kind) -> Callable[[Vectors], Screen] | None:
+    if metric.name not in BUILT_IN:
+        return None
+    from nearflow.index import counts, gaps
+
+    if kind == "bits" or metric.name == "jaccard":
+        return partial(counts.BitScreen, metric.name, kind)
+    if metric.name == "hamming":
+        return counts.SymbolScreen
+    return partial(gaps.GapScreen, metric.p) if metric.p else None
