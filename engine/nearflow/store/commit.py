@@ -143,9 +143,8 @@ class Committer:
 
         One that drains the input stream or stores no item may, a little: else a full server could never be emptied.
         """
-        node = self._connection.node(self._keys.control)
-        node.execute_command(*trimming.trim(self._keys, self._retain, 0))
-        memory = node.info("memory")
+        trimming.trim_now(self._connection, self._retain, 0)
+        memory = self._connection.node(self._keys.control).info("memory")
         used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)
         drains = cursor_field("stream") in commit.control
         stores = any(value is not None for edits in commit.changes.items.values() for value in edits.values())
@@ -167,7 +166,7 @@ class Committer:
 
     def _check_fence(self) -> None:
         """A successor's writes look like a mismatch too."""
-        self._fence.check(self._patience(lambda: self._connection.client.hget(self._keys.control, "fence")))
+        self._fence.check(self._patience(lambda: Checkpoint.read(self._connection, pending=False)).control.get("fence"))
 
 
 def _encoded(fields: Mapping[str, bytes | None]) -> shards.Edits:

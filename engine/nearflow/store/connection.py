@@ -160,7 +160,7 @@ def connect(options: Options) -> Iterator[Connection]:
 def _place(url: str) -> str:
     """A URL's host and port, or its socket's path."""
     try:
-        redis.connection.parse_url(url)
+        redis.ConnectionPool.from_url(url)
         parts = urlsplit(url)
         # An unescaped / ? or # in a password ends the host early, and messages would show the rest.
         if parts.scheme != "unix" and "@" in parts.path + parts.fragment + parts.query.partition("=")[0]:

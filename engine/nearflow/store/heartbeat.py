@@ -97,8 +97,7 @@ class Heartbeat:
             socket.gethostname(), os.getpid(), beat, round(rate, 1), self._reading.lag(), self._reading.progress()
         )
         self._fence.check(self._show(msgspec.json.encode(pulse)))
-        keys = self._connection.keys
-        self._connection.node(keys.control).execute_command(*trimming.trim(keys, self._retain, trimming.INPUT_BYTES))
+        trimming.trim_now(self._connection, self._retain, trimming.INPUT_BYTES)
         refuse_eviction(self._connection)
 
     def _show(self, pulse: bytes) -> bytes | None:

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from typing import Any
 
 import msgspec
 
@@ -52,7 +53,7 @@ class Journal:
                 raise NearflowError("this export stalled, and another took its place; try again")
             self._leased_at = time.monotonic()
         count = self._node.llen(self._keys.journal)
-        packed = self._node.lpop(self._keys.journal, count) if count else None
+        packed: Any = self._node.lpop(self._keys.journal, count) if count else None
         return [msgspec.msgpack.decode(each, type=Entry) for each in packed or ()]
 
     def close(self) -> None:

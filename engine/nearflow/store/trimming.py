@@ -1,5 +1,8 @@
 """Keeping the streams within `--retain`."""
 
+from typing import Any
+
+from nearflow.store.connection import Connection
 from nearflow.store.keys import STREAMS, Keys
 from nearflow.store.wire import Command
 
@@ -42,3 +45,8 @@ def trim(keys: Keys, retain: int, input_bytes: int | None) -> Command:
     """A command that is safe at any time. Weighing the input takes time, so pass `input_bytes` only now and then."""
     streams = [keys.events, *map(keys.of, STREAMS)]
     return ("EVAL", _TRIM, 1 + len(streams), keys.control, *streams, retain, "" if input_bytes is None else input_bytes)
+
+
+def trim_now(connection: Connection, retain: int, input_bytes: int) -> None:
+    node: Any = connection.node(connection.keys.control)
+    node.execute_command(*trim(connection.keys, retain, input_bytes))

@@ -23,7 +23,7 @@ class Wire:
         self._connection.connect()
 
     def send(self, commands: Sequence[Command]) -> None:
-        packed = b"".join(map(pack_command, commands))
+        packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
         if len(packed) > _MOST_BYTES:
             raise NearflowError(
                 f"one batch would write {len(packed):,} bytes, more than Redis takes at once; lower --batch-size"
