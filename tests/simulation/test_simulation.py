@@ -43,5 +43,5 @@ def test_many_faults_in_a_long_stream(connection, tmp_path, ends, seed):
     rng = random.Random(seed)
     # The lock on an output file keeps a successor out.
     faults = CUTS + [USURPED] * (ends == "streams")
-    plan = {rng.randrange(1, 150): rng.choice(faults) for _ in range(20)}
+    plan = {rng.randrange(1, 300): rng.choice(faults) for _ in range(25)}
     assert World(connection, tmp_path, seed, 400, streamed=ends == "streams").run(plan.get).struck

@@ -72,7 +72,7 @@ class World:
             session = Session(self._connection, self._options, origin, threading.Event(), stack)
             core, group, seq = Core(session.options, workers=rng.randint(1, 3)), [], None
             while commits and seq != len(self._events):
-                chunk = session.read(rng.randint(1, 1 + len(self._events) // 4), 0.05)
+                chunk = session.read(rng.randint(1, min(len(self._events) // 3, 12)), 0.05)
                 if answered := core.process(Chunk() if chunk is None else chunk):
                     group.append(answered)
                     seq = answered.standing.seq if self._streamed or chunk.end else None

@@ -37,7 +37,7 @@ class Reference:
         if not loaded:
             return cls(path, source)
         with contextlib.closing(source):
-            while not ((chunk := source.read(1, 1)) and (chunk.parts or chunk.end)):
+            while (chunk := source.read(1, 1)) is None or not (chunk.parts or chunk.end):
                 pass
         if chunk.parts:
             raise _changed(path, options)

@@ -59,7 +59,11 @@ class Committer:
         """Make a commit durable, exactly once, however often the connection fails."""
         items = commit.changes.items
         writes = shards.Writes(os.urandom(shards.STAMP_BYTES), items, {shard: self._stamps[shard] for shard in items})
+        if not self._transactions.last:
+            commit.changes.state[shards.WHOLE] = b""
         for shard in items:
+            if self._stamps[shard] == shards.UNTOUCHED:
+                items[shard][shards.WHOLE] = b""
             self._stamps[shard] = writes.commit
         self._record(commit, writes)
         if self._connection.cluster:
@@ -67,9 +71,7 @@ class Committer:
 
     def snapshots(self) -> Iterator[Snapshot]:
         """All that is stored, in pieces. Read it before committing any change."""
-        state: dict[bytes, bytes] = {}
-        for page in shards.pages(self._patience, self._keys.state):
-            state.update(page)
+        state = shards.state_of(self._patience)
         items: dict[bytes, bytes] = {}
         size = 0
         for shard, stamp in enumerate(self._stamps):
@@ -159,7 +161,7 @@ class Committer:
 
     def _items_of(self, shard: int, stamp: bytes) -> Iterator[dict[bytes, bytes]]:
         try:
-            yield from shards.items_of(self._patience, shard, stamp)
+            yield from shards.items_of(self._patience, shard, [stamp])
         except NearflowError:
             self._check_fence()
             raise

@@ -19,31 +19,26 @@ from nearflow.store.patience import Patience
 
 def copy(connection: Connection, count: Callable[[int], object]) -> tuple[Snapshot, Standing]:
     """The whole collection as of one commit. `count` hears how many items have been read so far."""
-    patience, keys = Patience(connection), connection.keys
-    state: dict[bytes, bytes] = {}
+    patience = Patience(connection)
     items: dict[bytes, bytes] = {}
+    entries: list[Entry] = []
     with contextlib.closing(Journal(connection)) as journal:
-        first, entries = Checkpoint.read(connection), []
-        stamps = shards.stamps_in(first, first.options["shards"])
-        found = [shards.UNTOUCHED] * len(stamps)
-        for shard in range(len(stamps)):
-            for page in shards.pages(patience, keys.shard(shard)):
-                found[shard] = page.pop(shards.STAMP, found[shard])
+        first = Checkpoint.read(connection)
+        pending = shards.Writes.pending_in(first)
+        for shard, stamp in enumerate(shards.stamps_in(first, first.options["shards"])):
+            expected = {stamp, pending.before.get(shard, stamp), *(entry.writes.commit for entry in entries)}
+            for page in shards.items_of(patience, shard, expected):
                 items.update(page)
-                entries += journal.take()
+                entries += (latest := journal.take())
+                expected.update(entry.writes.commit for entry in latest)
                 count(len(items))
-        for page in shards.pages(patience, keys.state):
-            state.update(page)
-            entries += journal.take()
+        state = shards.state_of(patience)
         last = Checkpoint.read(connection, pending=False)
         entries = _between(first.commit, last.commit, entries + journal.take())
-    writes = [shards.Writes.pending_in(first), *(entry.writes for entry in entries)]
-    for shard, stamp in enumerate(found):
-        if stamp not in (stamps[shard], writes[0].before.get(shard), *(each.commit for each in writes[1:])):
-            raise shards.mismatch(connection, shard)
-    for each in writes:
-        for edits in each.items.values():
+    for writes in (pending, *(entry.writes for entry in entries)):
+        for edits in writes.items.values():
             _apply(items, edits)
+    items.pop(shards.WHOLE, None)
     for entry in entries:
         _apply(state, entry.state)
     return Snapshot(state, items), last.standing

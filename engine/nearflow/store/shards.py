@@ -1,6 +1,6 @@
 """The hashes of items. Each also holds a stamp: the id of the last commit that touched it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import chain
 
 import msgspec
@@ -12,7 +12,10 @@ from nearflow.store.connection import Connection
 from nearflow.store.patience import Patience
 from nearflow.store.wire import Command, Wire
 
-STAMP = b"\xff\xffstamp"  # No item has this field.
+# Neither field is UTF-8, so no item has it.
+STAMP = b"\xff\xffstamp"
+# Set only by a hash's first write, so it is missing from one that was deleted and then written to again.
+WHOLE = b"\xff\xffwhole"
 STAMP_BYTES = 8
 UNTOUCHED = bytes(STAMP_BYTES)
 
@@ -123,15 +126,25 @@ def pages(patience: Patience, key: str) -> Iterator[dict[bytes, bytes]]:
             return
 
 
-def items_of(patience: Patience, shard: int, wanted: bytes) -> Iterator[dict[bytes, bytes]]:
-    """A shard's items. By the time that they have been read, its stamp must be the one wanted."""
-    stamp = UNTOUCHED
+def items_of(patience: Patience, shard: int, expected: Container[bytes]) -> Iterator[dict[bytes, bytes]]:
+    """A shard's items. By the time that they have been read, its stamp must be among those expected."""
+    stamp, whole = UNTOUCHED, False
     for page in pages(patience, patience.connection.keys.shard(shard)):
         stamp = page.pop(STAMP, stamp)
+        whole |= page.pop(WHOLE, None) is not None
         yield page
-    if stamp != wanted:
+    if stamp not in expected or whole == (stamp == UNTOUCHED):
         raise mismatch(patience.connection, shard)
 
 
+def state_of(patience: Patience) -> dict[bytes, bytes]:
+    state: dict[bytes, bytes] = {}
+    for page in pages(patience, patience.connection.keys.state):
+        state.update(page)
+    if state.pop(WHOLE, None) is None:
+        raise lost_writes(patience.connection, f"the key {patience.connection.keys.state} was deleted")
+    return state
+
+
 def mismatch(connection: Connection, shard: int) -> Exception:
-    return lost_writes(connection, f"shard {shard} and the checkpoint are from different commits")
+    return lost_writes(connection, f"shard {shard} and the checkpoint do not agree")

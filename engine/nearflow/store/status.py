@@ -65,8 +65,8 @@ def _shard_sizes(connection: Connection, count: int) -> list[int]:
     with connection.client.pipeline(transaction=False) as pipeline:
         for shard in range(count):
             pipeline.hlen(connection.keys.shard(shard))
-        # One field of each is its stamp.
-        return [max(fields - 1, 0) for fields in pipeline.execute()]
+        # Two fields of each are not items.
+        return [max(fields - 2, 0) for fields in pipeline.execute()]
 
 
 def _moment(micros: int | None) -> datetime | None:

@@ -1,0 +1,198 @@
+"""What a run does when Redis misbehaves. Each test has a server of its own."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from nearflow.errors import NearflowError
+from nearflow.store import catalog
+from nearflow.store.connection import connect
+from nearflow.store.keys import Keys
+from scripts.faults import servers
+from scripts.faults.servers import until
+from tests.running.collection import Collection, observations, replayed, write
+
+KEYS = Keys("c")
+EVENTS = observations(40)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with servers.standalone(tmp_path) as [server]:
+        yield server
+
+
+@pytest.fixture
+def collection(server):
+    return Collection(server.url, KEYS.name)
+
+
+def fill(server, room=0):
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + room)
+
+
+@contextlib.contextmanager
+def failing(collection, message):
+    with pytest.raises(NearflowError, match=message), collection.live() as engine:
+        yield
+        engine.exception(60)
+
+
+def go_back(server, saved):
+    server.kill()
+    shutil.rmtree(server.folder)
+    shutil.copytree(saved, server.folder)
+    server.start()
+
+
+def test_a_live_run_outlasts_a_restart(server, collection):
+    with collection.live():
+        collection.add(EVENTS[:20])
+        collection.await_events(20)
+        server.kill()
+        server.start()
+        collection.add(EVENTS[20:])
+        collection.await_events(40)
+    assert collection.stream() == replayed(EVENTS)
+
+
+def test_an_idle_engine_learns_that_it_is_fenced(collection):
+    with failing(collection, "fenced"):
+        collection.run(write("in.jsonl", EVENTS))
+
+
+def test_a_server_that_went_back_stops_the_run(server, collection, tmp_path):
+    with failing(collection, "lost writes"):
+        collection.add(EVENTS[:20])
+        collection.await_events(20)
+        shutil.copytree(server.folder, tmp_path / "saved")
+        collection.add(EVENTS[20:30])
+        collection.await_events(30)
+        go_back(server, tmp_path / "saved")
+        collection.add(EVENTS[20:])
+
+
+def test_an_output_that_is_ahead_of_the_server_is_refused(server, collection, tmp_path):
+    collection.run(write("in.jsonl", EVENTS[:20]), output="out.jsonl")
+    shutil.copytree(server.folder, tmp_path / "saved")
+    collection.run(write("in.jsonl", EVENTS[20:], "a"), output="out.jsonl")
+    go_back(server, tmp_path / "saved")
+    with pytest.raises(NearflowError, match="lost writes"):
+        collection.run("in.jsonl", output="out.jsonl")
+
+
+def test_an_emptied_server_stops_the_run(server, collection):
+    with failing(collection, "is gone"):
+        server.client.flushall()
+
+
+@pytest.mark.parametrize("lost", [KEYS.shard(0), KEYS.state])
+def test_a_lost_key_is_refused(server, collection, lost):
+    collection.run(write("in.jsonl", EVENTS), shards=2)
+    server.client.delete(lost)
+    with pytest.raises(NearflowError, match="lost writes"):
+        collection.run("in.jsonl")
+
+
+def test_a_shard_lost_during_a_run_is_refused_by_the_next(server, collection):
+    with collection.live(shards=2):
+        collection.add(EVENTS[:20])
+        collection.await_events(20)
+        server.client.delete(KEYS.shard(0))
+        collection.add(EVENTS[20:])
+        collection.await_events(40)
+    with pytest.raises(NearflowError, match="lost writes"):
+        collection.run(write("in.jsonl", []))
+
+
+@pytest.mark.parametrize("side", ["checkpoint", "shards"])
+def test_a_cluster_node_that_went_back_is_refused(tmp_path, side):
+    with servers.cluster(tmp_path, nodes=2) as nodes:
+        collection = Collection(nodes[0].url, KEYS.name)
+        collection.run(write(tmp_path / "in.jsonl", EVENTS[:20]))
+        assert all(node.client.keys("*:items") for node in nodes)
+        [node] = [each for each in nodes if bool(each.client.keys(KEYS.control)) == (side == "checkpoint")]
+        saved = {
+            key: node.client.dump(key) for key in node.client.scan_iter() if (b"items" in key) == (side == "shards")
+        }
+        collection.run(write(tmp_path / "in.jsonl", EVENTS[20:], "a"))
+        for key, value in saved.items():
+            node.client.restore(key, 0, value, replace=True)
+        with pytest.raises(NearflowError, match="lost writes"):
+            collection.run(str(tmp_path / "in.jsonl"))
+        with connect(collection.options) as connection:
+            catalog.drop(connection)
+        assert not any(node.client.dbsize() for node in nodes)
+
+
+def test_an_eviction_policy_is_refused_at_the_start_and_later(server, collection):
+    with failing(collection, "allkeys-lru.*noeviction"):
+        server.client.config_set("maxmemory-policy", "allkeys-lru")
+    with pytest.raises(NearflowError, match="allkeys-lru"):
+        collection.run(write("in.jsonl", EVENTS))
+
+
+def test_another_format_is_refused(server, collection):
+    collection.run(write("in.jsonl", EVENTS))
+    server.client.hset(KEYS.control, "format", 99)
+    with pytest.raises(NearflowError, match="format 99"):
+        collection.run("in.jsonl")
+    assert server.client.hget(KEYS.control, "format") == b"99"
+
+
+def test_a_key_of_the_wrong_type_commits_nothing(server, collection):
+    with failing(collection, "is a string, not a stream"):
+        server.client.set(KEYS.of("results"), "in the way")
+        collection.add(EVENTS)
+    assert collection.status().events == 0
+
+
+def test_a_full_server_is_waited_for(server, collection, caplog):
+    with collection.live(write("in.jsonl", []), follow=True, output="out.jsonl"):
+        fill(server, -100_000)
+        write("in.jsonl", EVENTS, "a")
+        until(lambda: "out of memory" in caplog.text, "the warning")
+        assert (collection.status().events, Path("out.jsonl").read_bytes()) == (0, b"")
+        server.client.config_set("maxmemory", 0)
+        collection.await_events(40)
+    assert Path("out.jsonl").read_bytes() == replayed(EVENTS)
+
+
+def test_a_full_server_can_be_emptied(server, collection):
+    collection.run(write("in.jsonl", observations(3000, dim=100)), op="upsert")
+    fill(server, -100_000)
+    collection.run(write("in.jsonl", [{"op": "delete", "id": f"e{n}"} for n in range(3000)], "a"))
+    assert (collection.status().items, sum(collection.status().shards)) == (0, 0)
+
+
+def test_a_backlog_that_fills_the_server_is_drained(server, collection):
+    events = observations(3000, dim=100)
+    collection.add(events)
+    fill(server, -100_000)
+    with collection.live(window=10, k=1, retain=10**6):
+        collection.await_events(3000)
+    assert collection.stream() == replayed(events, window=10, k=1)
+
+
+def test_a_server_that_cannot_save_is_waited_for(server, collection, caplog):
+    with collection.live(write("in.jsonl", []), follow=True, output="out.jsonl"):
+        (server.folder / "dump.rdb").mkdir()
+        server.client.config_set("save", "3600 1")
+        server.client.bgsave()
+        until(lambda: server.client.info("persistence")["rdb_last_bgsave_status"] == "err", "the save to fail")
+        write("in.jsonl", EVENTS, "a")
+        until(lambda: "cannot write to its disk" in caplog.text, "the warning")
+        server.client.config_set("save", "")
+        collection.await_events(40)
+    assert Path("out.jsonl").read_bytes() == replayed(EVENTS)
+
+
+def test_a_stop_ends_the_wait_with_the_cause(server, collection, caplog):
+    with pytest.raises(NearflowError, match="out of memory"), collection.live(write("in.jsonl", []), follow=True):
+        fill(server, -100_000)
+        write("in.jsonl", EVENTS, "a")
+        until(lambda: "out of memory" in caplog.text, "the warning")
+    assert collection.status().events == 0
