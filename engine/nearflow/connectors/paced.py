@@ -66,7 +66,7 @@ class PacedSource:
         if self._origin is None and not self._warned and not all(part.reference for part in chunk.parts):
             self._warned = True
             logging.getLogger("nearflow").warning(
-                "--speed paces by the field %r, but the first events have no time", self._options.time_field
+                "warning: --speed paces by the field %r, but the first events have no time", self._options.time_field
             )
 
     def _due(self, moment: int | None) -> float:

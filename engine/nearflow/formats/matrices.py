@@ -96,8 +96,7 @@ def vecs(file: IO[bytes], name: str, kind: str) -> Rows:
 def hdf5(file: IO[bytes], name: str, options: Options) -> Rows:
     h5py = import_extra("h5py", "hdf5")
     try:
-        # h5py closes the file when the last of its objects goes. By descriptor, it reads without calling into Python.
-        root = h5py.File(f"/dev/fd/{file.fileno()}", locking=False)
+        root = h5py.File(file)
         found: dict[str, Any] = {}
         root.visititems(lambda path, each: found.update({path: each}) if getattr(each, "ndim", 0) == 2 else None)
     except (OSError, RuntimeError) as fault:
@@ -107,7 +106,9 @@ def hdf5(file: IO[bytes], name: str, options: Options) -> Rows:
         raise NearflowError(f"{name} keeps {dataset.name} in other files, which Nearflow does not open")
     distance = root.attrs.get("distance")
     if isinstance(distance, str) and distance != "euclidean" and "metric" not in options.given:
-        logging.getLogger("nearflow").warning("%s is meant for --metric %r", name, _METRICS.get(distance, distance))
+        logging.getLogger("nearflow").warning(
+            "note: %s is meant for --metric %r", name, _METRICS.get(distance, distance)
+        )
 
     def rows(start: int, stop: int) -> Array:
         try:

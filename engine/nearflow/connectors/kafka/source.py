@@ -88,7 +88,7 @@ class KafkaSource:
     def close(self) -> None:
         if not self._closed.is_set():
             self._closed.set()
-            self._discovery.join()
+            self._discovery.join(1)
             with self._closing:
                 self._consumer.close()
 
@@ -117,12 +117,15 @@ class KafkaSource:
         return _Cursor(cluster, self._topic.name, {start.partition: start.offset for start in found})
 
     def _discover(self) -> None:
-        """Look for new partitions, on a thread of its own since a request can block."""
-        while not self._closed.wait(DISCOVERY_SECONDS):
-            with contextlib.suppress(self._topic.library.KafkaException):
-                topic = self._consumer.list_topics(self._topic.name, timeout=1).topics[self._topic.name]
-                self._partitions = self._partitions | set(topic.partitions)
-                self._topic.answered()
+        """Look for new partitions. It has a client of its own, since a request would queue behind waiting fetches."""
+        kafka, name = self._topic.library, self._topic.name
+        with contextlib.closing(self._topic.client(kafka.Consumer, _DEFAULTS, _FIXED)) as client:
+            while not self._closed.wait(DISCOVERY_SECONDS):
+                with contextlib.suppress(kafka.KafkaException):
+                    client.poll(0)
+                    topic = client.list_topics(name, timeout=CONNECT_SECONDS).topics[name]
+                    self._partitions = self._partitions | set(topic.partitions)
+                    self._topic.answered()
 
     def _assign(self) -> None:
         if new := self._partitions - self._assigned:

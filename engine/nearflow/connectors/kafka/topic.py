@@ -77,7 +77,7 @@ class Topic:
             self._trouble = self._masked(error.str())
         elif self._connected and not self._outage:
             self._outage = True
-            logging.getLogger("nearflow").warning("lost Kafka at %s; trying again", self.brokers)
+            logging.getLogger("nearflow").warning("warning: lost Kafka at %s; trying again", self.brokers)
 
     def _masked(self, text: str) -> str:
         for key, value in self._given.items():

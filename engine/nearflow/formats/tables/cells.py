@@ -60,8 +60,15 @@ def column_kind(cells: Sequence[str]) -> Holds:
 
 
 def has_decimal_commas(cells: Sequence[str]) -> bool:
-    """Whether some number can be read in no other way. 1,234 alone proves nothing."""
-    return any("," in cell and _ONLY_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
+    """Whether more numbers need a decimal comma than need a point. 1,234 and 1.234 prove neither."""
+    commas = sum("," in cell and bool(_ONLY_DECIMAL_COMMA.fullmatch(cell)) for cell in cells)
+    swapped = (cell.translate({ord("."): ",", ord(","): "."}) for cell in cells if "." in cell)
+    return commas > 0 and commas > sum(bool(_ONLY_DECIMAL_COMMA.fullmatch(cell)) for cell in swapped)
+
+
+def are_day_serials(cells: Sequence[str]) -> bool:
+    """Whether these times look like a spreadsheet's count of days since 1900, from 1995 to 2064."""
+    return all(re.fullmatch(r"(3[5-9]|[45]\d)\d{3}([.,]\d+)?", cell) for cell in cells if cell) and any(cells)
 
 
 def number(cell: str, decimal_comma: bool) -> float:

@@ -1,7 +1,9 @@
 """Events from CSV and TSV."""
 
 import csv
+import logging
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ from nearflow.options import Options
 _HEAD_BYTES, _HEAD_LINES = 2**18, 20
 _SETTLE_SECONDS = 0.2
 _FEW = 8
+_TOTALS = re.compile(rb'[\s,;"]*(grand )?(totals?|sum)\W', re.IGNORECASE)
 
 
 class Delimited:
@@ -47,6 +50,10 @@ class Delimited:
         while True:
             lines, numbers = self._lines.take(limit, wait)
             parts = self._rows.parts(lines, numbers) if self._rows else []
+            if lines and self.ended and isinstance(lines[-1], bytes) and _TOTALS.match(lines[-1]):
+                logging.getLogger("nearflow").warning(
+                    "warning: %s, line %d: this looks like a row of totals, not an event", self._feed.name, numbers[-1]
+                )
             if parts or not lines:
                 return parts
 

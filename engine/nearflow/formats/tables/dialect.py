@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,6 +18,8 @@ from nearflow.options import Options
 
 _SAMPLED_ROWS, _SCORED_ROWS = 100, 20
 _TYPED = ("numbers", "lists")
+# One column of lists with no quotes: its commas separate no cells.
+_BARE_LISTS = re.compile(r"[^,;\t|\n]*\n(?:\s*\[[^\[\]]*\])++\s*")
 
 # The csv module's limit, 128 KiB, is less than one printed embedding can take.
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
@@ -66,7 +69,14 @@ def dialect_of(head: str, options: Options, file: str) -> Dialect | None:
     numerals = [
         cell for column, each in zip(columns, sampled, strict=True) if column.holds == "numbers" for cell in each
     ]
-    return Dialect(separator, first_line, columns, cells.has_decimal_commas(numerals))
+    if any(name.casefold() == options.time_field.casefold() and cells.are_day_serials(each) for name, *each in sampled):
+        logging.getLogger("nearflow").warning(
+            "warning: %s: its times look like a spreadsheet's day numbers, but are read as Unix times; "
+            "if they are days, save them as dates",
+            file,
+        )
+    # Between commas, "1,2" is more likely a list.
+    return Dialect(separator, first_line, columns, separator != "," and cells.has_decimal_commas(numerals))
 
 
 def rows_of(head: str, separator: str) -> Iterator[Row]:
@@ -94,6 +104,8 @@ def _separator(head: str, known: set[str]) -> str:
         typed = sum(len(cell) for row in even for cell in row if cells.kind(cell) in _TYPED and _balanced(cell))
         return any(cell.casefold() in known for row in even for cell in row), typed, len(even) * (width > 1)
 
+    if _BARE_LISTS.fullmatch(head):
+        return "\t"
     best = max(",\t;|", key=score)
     first = list(islice(rows_of(head, best), _SCORED_ROWS))
     # Spaces separate only where nothing else does, as numpy.savetxt and word vectors have it.

@@ -90,7 +90,7 @@ def _roles(columns: Sequence[Column], options: Options, file: str) -> dict[int, 
         if (at := _find(names, own)) is not None or (at := _find(names, standard)) is not None:
             roles[at] = own
         elif own != standard:
-            _log.warning("%s has no column %r%s", file, own, _had(names))
+            _log.warning("warning: %s has no column %r%s", file, own, _had(names))
     if options.id_field not in roles.values():
         # An index of names identifies its rows. One of numbers only counts them, and would collide between files.
         for at, column in enumerate(columns):
@@ -168,7 +168,7 @@ def _guessed(columns: Sequence[Column], free: list[int], options: Options, file:
         numbers = [at for at in free if _family(names[at]) == family]
     chosen = _by_number(names, numbers)
     shown = _listed([names[at] for at in chosen])
-    _log.warning("%s: the vector is %s; --vector-field chooses other columns", file, shown)
+    _log.warning("note: %s: the vector is %s; --vector-field chooses other columns", file, shown)
     return chosen
 
 

@@ -25,7 +25,7 @@ class Scanner:
         self._to_json = bytes.maketrans(between + b",", b",." if decimal_comma else b",?")
         self._decimal_comma = decimal_comma
         self._as_it_is = self._is_list or separator == ","
-        self.applies = max(chosen) - self.first + 1 == self.count and not (decimal_comma and separator == ",")
+        self.applies = max(chosen) - self.first + 1 == self.count
         cell = rb'(?:"(?:[^"]|"")*+"|[^"%b]*+)' % re.escape(between)
         self._lead = re.compile(rb"(?:%b%b){%d}" % (cell, re.escape(between), self.first)).match
         self._parser = simdjson.Parser()
