@@ -101,7 +101,7 @@ COMMANDS = {
                 "type": float,
                 "default": 0.0,
                 "metavar": "T",
-                "help": "Distances count as equal within T, or T times their size where that is more. Default: 0.",
+                "help": "Distances that differ by at most T count as equal. Default: 0.",
             },
         },
     ),

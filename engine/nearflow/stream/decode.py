@@ -14,13 +14,14 @@ from nearflow.errors import BadEvent
 from nearflow.options import Options, microseconds
 from nearflow.stream import times
 from nearflow.stream.events import Event
-from nearflow.stream.fields import FieldReader, needs_vector
+from nearflow.stream.fields import UNREADABLE, FieldReader, cause_of, needs_vector
 from nearflow.stream.packing import Packing
 from nearflow.stream.vector_reader import VectorReader
 from nearflow.vectors import Array
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
+_NULL = len("null")
 _AS_THEY_ARE = {str, int, float, bool}
 
 
@@ -117,14 +118,8 @@ class Decoder:
                 self._vectors.add(event, vector)
             elif part.vectors is None and needs_vector(event):
                 raise BadEvent(f"op {event.op} needs a vector, in the field {self._options.vector_field!r}")
-        except BadEvent as fault:
-            event.reject(str(fault))
-        except RecursionError:
-            event.reject(f"the event is nested deeper than the limit of {limits.DEPTH}")
-        except msgspec.DecodeError as fault:
-            event.reject(f"not a JSON object: {fault}")
-        except UnicodeError:
-            event.reject("the event's text is not valid UTF-8")
+        except UNREADABLE as fault:
+            event.reject(cause_of(fault))
         return event
 
     def _values(self, record: Record) -> dict[str, Any]:
@@ -133,11 +128,11 @@ class Decoder:
         if isinstance(record, bytes):
             if len(record) > limits.LINE_BYTES:
                 raise BadEvent(f"the event is longer than the limit of {limits.LINE_BYTES // 2**20} MiB")
-            return {
-                name: value
-                for name, raw in _split(record).items()
-                if (value := raw if name == vector and len(raw) > len("null") else _decode(raw)) is not None
-            }
+            fields = {}
+            for name, raw in _split(record).items():
+                if (value := raw if name == vector and len(raw) > _NULL else _decode(raw)) is not None:
+                    fields[name] = value
+            return fields
         if isinstance(record, Unreadable):
             raise BadEvent(record.error)
         try:
@@ -160,6 +155,8 @@ class Decoder:
 def _json_value(value: Any, is_vector: bool) -> Any:
     if isinstance(value, np.generic):
         return value.tolist()
-    if is_vector:
-        return value if isinstance(value, np.ndarray) else msgspec.Raw(_encode(value))
+    if is_vector and isinstance(value, np.ndarray):
+        return value
+    if is_vector and isinstance(value, list | tuple) and value and isinstance(value[0], float):
+        return list(value)
     return value.total_seconds() if isinstance(value, timedelta) else _decode(_encode(value))

@@ -13,6 +13,8 @@ from nearflow.options import OPS, Options, duration, microseconds
 from nearflow.stream.events import DELETE, NO_TIME, OBSERVE, QUERY, TICK, UNWATCH, UPSERT, WATCH, Event, Search
 from nearflow.stream.times import instant
 
+_PLAIN = {OBSERVE, UPSERT, QUERY}  # These need only a vector.
+_WRITES = {OBSERVE, UPSERT}
 _STANDARD = ("id", "key", "time", "vector")
 _SEARCH = {"k", "radius", "exclude", "where", "group_by", "diversity", "include", "vote", "average"}
 # The fields that each op takes, beside op, id, key, time and vector.
@@ -27,7 +29,21 @@ TAKES: dict[str, set[str]] = {
 }
 
 
-def _quoted(value: Any) -> str:
+# What reading an event can raise through a fault of the event's own.
+UNREADABLE = (BadEvent, msgspec.DecodeError, RecursionError, UnicodeError)
+
+
+def cause_of(fault: Exception) -> str:
+    if isinstance(fault, RecursionError):
+        return f"the event is nested deeper than the limit of {limits.DEPTH}"
+    if isinstance(fault, UnicodeError):
+        return "the event's text is not valid UTF-8"
+    if isinstance(fault, msgspec.ValidationError):
+        return "an event must be a JSON object" if "`object`" in str(fault) else "a number is too large for float64"
+    return f"not valid JSON ({fault})" if isinstance(fault, msgspec.DecodeError) else str(fault)
+
+
+def quoted(value: Any) -> str:
     text = repr(value[:80] if isinstance(value, str | list) else value)
     return text if len(text) <= 80 else text[:77] + "..."
 
@@ -37,7 +53,7 @@ def name_of(field: str, value: Any) -> str:
     if type(value) is int and value.bit_length() < 4 * limits.NAME_BYTES:
         value = str(value)
     if not isinstance(value, str):
-        raise BadEvent(f"{field} must be text or an integer, not {_quoted(value)}")
+        raise BadEvent(f"{field} must be text or an integer, not {quoted(value)}")
     if len(value if value.isascii() else value.encode()) > limits.NAME_BYTES:
         raise BadEvent(f"{field} is longer than the limit of {limits.NAME_BYTES} bytes")
     return value
@@ -53,7 +69,7 @@ def _check_depth(what: str, value: Any, depth: int = 0) -> None:
 
 def _number(field: str, value: Any) -> float:
     if not filters.is_number(value) or not abs(value) < 1e308:
-        raise BadEvent(f"{field} must be a finite number, not {_quoted(value)}")
+        raise BadEvent(f"{field} must be a finite number, not {quoted(value)}")
     return float(value)
 
 
@@ -67,12 +83,12 @@ def _span(field: str, value: Any) -> int:
     try:
         return microseconds(duration(value))
     except ValueError as wanted:
-        raise BadEvent(f"{field} must be {wanted}, not {_quoted(value)}") from None
+        raise BadEvent(f"{field} must be {wanted}, not {quoted(value)}") from None
 
 
 def _listed(field: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
-        raise BadEvent(f"{field} must be a list, not {_quoted(value)}")
+        raise BadEvent(f"{field} must be a list, not {quoted(value)}")
     if len(value) > limits.LISTED_IDS:
         raise BadEvent(f"{field} has {len(value):,} entries; the limit is {limits.LISTED_IDS:,}")
     return value
@@ -84,7 +100,7 @@ def _ids(field: str, value: Any) -> list[str]:
 
 def _attribute(field: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise BadEvent(f"{field} must name an attribute, not {_quoted(value)}")
+        raise BadEvent(f"{field} must name an attribute, not {quoted(value)}")
     return value
 
 
@@ -129,16 +145,17 @@ class FieldReader:
         vector = named.pop("vector", None)
         op = fields.pop("op", op)
         if not isinstance(op, str) or op not in TAKES:
-            raise BadEvent(f"unknown op {_quoted(op)}; use one of {', '.join(OPS)}")
+            raise BadEvent(f"unknown op {quoted(op)}; use one of {', '.join(OPS)}")
         event.op, event.k = op, self._options.k
-        ttl = self._ttl if op in (UPSERT, OBSERVE) else None
+        ttl = self._ttl if op in _WRITES else None
         if fields:
             taken = {name: fields.pop(name) for name in list(fields) if name in TAKES[op]}
             ttl = _span("ttl", taken.pop("ttl")) if "ttl" in taken else ttl
             self._read_rest(event, fields, taken)
         elif op == WATCH:
             self._read_search(event, {})
-        self._check_needs(event, ttl, vector is not None)
+        if ttl is not None or op not in _PLAIN or event.search:
+            self._check_needs(event, ttl, vector is not None)
         return vector
 
     def _identify(self, event: Event, named: dict[str, Any], stamp: int | None) -> None:
@@ -156,19 +173,19 @@ class FieldReader:
             event.time = stamp
 
     def _read_rest(self, event: Event, extra: dict[str, Any], taken: dict[str, Any]) -> None:
-        if event.op in (UPSERT, OBSERVE):
+        if event.op in _WRITES:
             event.attrs = self._attrs(extra, taken.pop("attrs", {}))
         elif extra:
             name = next(iter(extra))
             close = difflib.get_close_matches(name[:80], [*sorted(TAKES[event.op]), "vector", "id", "key", "time"], 1)
             hint = f"; did you mean {close[0]!r}?" if close and close[0] != name else ""
-            raise BadEvent(f"op {event.op} takes no field {_quoted(name)}{hint}")
+            raise BadEvent(f"op {event.op} takes no field {quoted(name)}{hint}")
         if taken or event.op == WATCH:
             self._read_search(event, taken)
 
     def _attrs(self, extra: dict[str, Any], own: Any) -> bytes | None:
         if not isinstance(own, Mapping):
-            raise BadEvent(f"attrs must be an object, not {_quoted(own)}")
+            raise BadEvent(f"attrs must be an object, not {quoted(own)}")
         attrs = extra | {name: value for name, value in own.items() if value is not None} if own else extra
         if self._options.attrs is not None:
             attrs = {name: value for name, value in attrs.items() if name in self._options.attrs}
@@ -182,7 +199,7 @@ class FieldReader:
     def _read_search(self, event: Event, taken: dict[str, Any]) -> None:
         k = taken.pop("k", None)
         if k is not None and (type(k) is not int or not 1 <= k <= limits.K):
-            raise BadEvent(f"k must be a whole number from 1 to the limit of {limits.K:,}, not {_quoted(k)}")
+            raise BadEvent(f"k must be a whole number from 1 to the limit of {limits.K:,}, not {quoted(k)}")
         if event.op == WATCH and (k is None) != ("radius" in taken):
             raise BadEvent("a watch needs either radius or k, and not both")
         event.k = k or (limits.K if "radius" in taken else event.k)

@@ -1,9 +1,11 @@
 """Check and pack vectors, a chunk's worth at a time."""
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import msgspec
@@ -14,11 +16,11 @@ from nearflow import limits
 from nearflow.errors import BadEvent
 from nearflow.metrics import Metric
 from nearflow.stream.events import Event
-from nearflow.stream.fields import name_of
+from nearflow.stream.fields import UNREADABLE, cause_of, name_of, quoted
 from nearflow.stream.packing import Packing, features_of
 from nearflow.vectors import Array, Sparse, Vectors, offsets_of
 
-_NUMBERS = {int, float, bool}
+_PARSED_TOGETHER = 2**16  # Bytes of JSON: enough to spread a call's cost, and few enough to stay in cache.
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
 
@@ -51,11 +53,11 @@ def _check_size(size: int) -> None:
 
 
 def _numbers(values: list[Any]) -> Array:
-    if not _NUMBERS.issuperset(map(type, values)):
-        odd = next(value for value in values if type(value) not in _NUMBERS)
-        raise BadEvent(f"vector holds {msgspec.json.encode(odd)[:40].decode(errors='ignore')}, which is not a number")
     try:
-        return np.array(values, np.float64)
+        return np.frombuffer(array("d", values))
+    except (TypeError, ValueError):
+        odd = next((value for value in values if not isinstance(value, Real)), values)
+        raise BadEvent(f"vector holds {'null' if odd is None else quoted(odd)}, which is not a number") from None
     except OverflowError:
         raise BadEvent("vector holds a value too large for float64") from None
 
@@ -66,11 +68,58 @@ class VectorReader:
     def __init__(self, packing: Packing, metric: Metric) -> None:
         self._packing, self._metric = packing, metric
         self._parser = simdjson.Parser()
+        self._unparsed: list[Event] = []
+        self._texts: list[msgspec.Raw] = []
+        self._text_bytes = 0
         self._by_size: defaultdict[int, tuple[list[Event], list[Array]]] = defaultdict(lambda: ([], []))
         self._sparse: list[tuple[Event, list[str], Array]] = []
 
     def add(self, event: Event, given: Any) -> None:
         """`given` is a JSON value, its text as `msgspec.Raw`, or an array."""
+        if type(given) is not msgspec.Raw:
+            self._add_value(event, given)
+        elif self._packing.kind != "dense":
+            self._add_value(event, msgspec.json.decode(given))
+        else:
+            size = len(given)
+            if size > 2 * limits.DENSE_VALUES:
+                _check_size(bytes(given).count(b",") + 1)
+            self._unparsed.append(event)
+            self._texts.append(given)
+            self._text_bytes += size
+            if self._text_bytes > _PARSED_TOGETHER:
+                self._parse()
+
+    def _parse(self) -> None:
+        """Read the JSON of many dense vectors in one call."""
+        events, texts = self._unparsed, self._texts
+        self._unparsed, self._texts, self._text_bytes = [], [], 0
+        if (parsed := self._lists(texts)) is not None:
+            self._hold(events, *parsed)
+            return
+        for event, text in zip(events, texts, strict=True):
+            try:
+                if (parsed := self._lists([text])) is not None:
+                    self._hold([event], *parsed)
+                else:
+                    self._add_value(event, msgspec.json.decode(text))
+            except UNREADABLE as fault:
+                event.reject(cause_of(fault))
+
+    def _lists(self, texts: list[msgspec.Raw]) -> tuple[Array, int] | None:
+        """All the values and the size, if these are flat lists of plain numbers, of one valid size."""
+        document = b"[%b]" % b",".join(texts)
+        if np.count_nonzero(np.frombuffer(document, np.uint8) == ord("[")) != len(texts) + 1:
+            return None  # simdjson would flatten nested lists.
+        try:
+            lists: Any = self._parser.parse(document)
+            (size,) = set(map(len, lists))
+            values = np.frombuffer(lists.as_buffer(of_type="d"))
+        except (TypeError, ValueError, RuntimeError):
+            return None
+        return (rounded(values, self._packing.dtype), size) if 0 < size <= limits.DENSE_VALUES else None
+
+    def _add_value(self, event: Event, given: Any) -> None:
         if self._packing.kind == "sparse":
             self._sparse.append((event, *self._entries(given)))
         elif self._packing.kind == "bits":
@@ -93,17 +142,6 @@ class VectorReader:
         held[1].append(values)
 
     def _dense(self, given: Any) -> Array:
-        if type(given) is msgspec.Raw:
-            text = bytes(given)
-            # simdjson would flatten nested lists.
-            if text.rfind(b"[") == 0:
-                if len(text) > 2 * limits.DENSE_VALUES:
-                    _check_size(text.count(b",") + 1)
-                try:
-                    return np.frombuffer(self._parser.parse(text).as_buffer(of_type="d"))  # type: ignore[union-attr]
-                except (TypeError, ValueError, RuntimeError):
-                    pass  # Booleans, huge integers, or something to name in a rejection.
-            given = msgspec.json.decode(text)
         if isinstance(given, np.ndarray):
             if given.ndim == 1 and given.dtype.kind in "biuf":
                 return given
@@ -116,7 +154,6 @@ class VectorReader:
         return _numbers(given)
 
     def _bits(self, given: Any) -> tuple[Array, int]:
-        given = msgspec.json.decode(given) if type(given) is msgspec.Raw else given
         if isinstance(given, np.ndarray) and given.dtype == np.uint8 and given.ndim == 1:
             return given, 8 * len(given)
         if not isinstance(given, str) or not _HEX.fullmatch(given):
@@ -124,7 +161,6 @@ class VectorReader:
         return np.frombuffer(bytes.fromhex(given + "0" * (len(given) % 2)), np.uint8), 4 * len(given)
 
     def _entries(self, given: Any) -> tuple[list[str], Array]:
-        given = msgspec.json.decode(given) if type(given) is msgspec.Raw else given
         given = given.tolist() if isinstance(given, np.ndarray) else given
         if not isinstance(given, Mapping | list):
             raise BadEvent("a sparse vector must be an object of names and numbers, or a list of names")
@@ -137,6 +173,8 @@ class VectorReader:
 
     def finish(self) -> None:
         """Give each event its packed vector, or reject it."""
+        if self._texts:
+            self._parse()
         for size, (events, pieces) in self._by_size.items():
             matrix = (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).reshape(len(events), -1)
             if self._packing.kind == "dense":
