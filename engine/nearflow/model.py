@@ -61,7 +61,7 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X. Labels are needed only for `predict`."""
-        vars(self).pop("_indexes", None)  # A fit that fails leaves no half of a model.
+        self.__dict__.pop("_indexes", None)  # A fit that fails leaves no half of a model.
         options = self._options()
         self._kind: Kind = self.vectors or ("sparse" if inputs.is_sparse(X) else "dense")
         X = self._validated(X, reset=True)
@@ -127,7 +127,7 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _learn_labels(self, X: Any, y: Any) -> None:
         self._labels: Array | None = None
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         if y is not None:
             y = column_or_1d(y, warn=True)
             check_consistent_length(X, y)
@@ -176,15 +176,15 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """An index holds addresses and is tuned to one CPU, so only its vectors are kept."""
-        state = dict(vars(self))
+        state = self.__dict__.copy()
         if state.pop("_indexes", None):
             state["_rows"] = self._stored()
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if "_rows" in state:
-            self._build(vars(self).pop("_rows"))
+            self._build(self.__dict__.pop("_rows"))
 
 
 def _positive(name: str, value: Any) -> int:

@@ -15,7 +15,7 @@ from nearflow.index.registers import HOST_BITS, Register
 from nearflow.index.tallies import SLACK, Pair, Tally
 from nearflow.vectors import Array, Kind, Vectors
 
-_BITS_PER_DIFFERENCE = 6  # In folded words, for a typical pair. About one difference in seven is then hidden.
+_BITS_PER_DIFFERENCE = 7  # In folded words, for a typical pair. About one difference in eight is then hidden.
 _SAMPLE_ROWS = 256
 
 
@@ -104,7 +104,8 @@ class SymbolScreen:
 
 def _symbols(vectors: Vectors) -> Array:
     """Fibonacci hashing of the bits, which keeps small whole numbers apart. Adding 0 makes −0.0 equal to 0.0."""
-    bits = np.add(np.asarray(vectors), 0.0, dtype=np.float64).view(np.uint64)
+    bits: Array = np.add(np.asarray(vectors), 0.0, dtype=np.float64).view(np.uint64)
     bits ^= bits >> np.uint64(32)
     bits *= np.uint64(0x9E3779B97F4A7C15)
-    return (bits >> np.uint64(56)).astype(np.uint8)
+    bits >>= np.uint64(56)
+    return bits.astype(np.uint8)

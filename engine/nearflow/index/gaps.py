@@ -157,5 +157,5 @@ def _round(rows: Array, origin: Array, scale: float, codes: Array, sums: Array, 
             code = np.rint(place)
             codes[i, j] = np.int32(code)
             total += abs(place - code)
-            peak = max(peak, np.int32(np.ceil(abs(place - code) * 1024)))  # An integer maximum runs in SIMD lanes.
+            peak = max(peak, int(np.int32(np.ceil(abs(place - code) * 1024))))  # An integer maximum runs in SIMD lanes.
         sums[i], peaks[i] = total, peak / 1024

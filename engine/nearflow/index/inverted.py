@@ -10,12 +10,13 @@ from typing import cast
 
 import numpy as np
 
-from nearflow.index import postings
+from nearflow.index import postings, segments
 from nearflow.index.batch import Batch
 from nearflow.index.memory import lengthened
-from nearflow.index.overlaps import rule_for, weighed
-from nearflow.index.postings import SLOTS, Probes, Scratch, Segment
+from nearflow.index.overlaps import deciding, rule_for, weighed
+from nearflow.index.postings import CHUNK, Probes, Scratch
 from nearflow.index.rows import Rows
+from nearflow.index.segments import SLOTS, Segment
 from nearflow.metrics.metric import Metric
 from nearflow.vectors import Array, Sparse
 
@@ -67,18 +68,19 @@ class Inverted:
         return _NO_ROWS
 
     def scan(self, batch: Batch, queries: Array) -> None:
-        terms = weighed(self._metric, cast(Sparse, batch.vectors), query_side=not self._rows.standing)
-        asked = terms.weights
-        probes = Probes(asked.offsets, asked.features, asked.values, terms.masses, terms.floors, batch.places)
+        vectors = cast(Sparse, batch.vectors)
+        terms = weighed(self._metric, vectors, query_side=not self._rows.standing)
+        asked, entries = terms.weights, deciding(self._metric, vectors)
+        probes = Probes(asked.offsets, asked.features, asked.values, terms.masses, terms.floors, entries, batch.places)
         slots = max((len(segment.rows) for segment in self._segments.values()), default=0)
         spans = np.empty((np.diff(asked.offsets).max(), 2), np.int64)
-        scratch = Scratch(np.zeros(slots), np.zeros(slots, np.bool_), spans, batch.pairs)
+        scratch = Scratch(np.zeros(slots), np.zeros(slots, np.bool_), np.empty(slots // CHUNK + 1), spans, batch.pairs)
         for segment in self._segments.values():
             postings.scan(batch.search, segment, probes, queries, self._rule, scratch)
 
     def _lengths(self, rows: Array) -> Array:
         lengths = np.empty(len(rows), np.int64)
-        postings.count_entries(self._rows.storage.operand(), rows, lengths)
+        segments.count_entries(self._rows.storage.operand(), rows, lengths)
         return lengths
 
     def _dissolve(self, number: int) -> Array:
@@ -95,5 +97,5 @@ class Inverted:
             part, rows, number = rows[:size].copy(), rows[size:], next(self._numbers)
             terms = weighed(self._metric, cast(Sparse, table.storage.take(part)), query_side=table.standing)
             radii = table.radii[part] if table.standing else np.zeros(0)
-            self._segments[number] = postings.built(part, table.places[part], radii, terms, self._rule)
+            self._segments[number] = segments.built(part, table.places[part], radii, terms, self._rule)
             self._held[number], self._homes[part] = len(part), number * SLOTS + np.arange(len(part))

@@ -52,15 +52,29 @@ def rule_for(metric: Metric) -> Rule:
 
 def weighed(metric: Metric, vectors: Sparse, *, query_side: bool) -> Weighed:
     """`query_side` is whether these are the metric's a rather than its b."""
-    first, last = vectors.offsets[0], vectors.offsets[-1]
-    rows = Sparse(vectors.offsets - first, vectors.features[first:last], vectors.values[first:last].astype(np.float64))
-    if rule_for(metric).ratio:
-        rows = _never_empty(rows)
+    rows = _never_empty(_from_zero(vectors)) if rule_for(metric).ratio else _from_zero(vectors)
     with np.errstate(all="ignore"):
         weights, masses, floors = _terms(metric, rows, query_side)
-        masses = masses - SLACK * np.abs(masses) - UNDERFLOW  # NaN if it was infinite, as is any that could overflow.
-        masses[np.abs(masses) > 1e300] = math.nan
+        masses = np.where(np.abs(masses) < 1e300, masses - SLACK * np.abs(masses) - UNDERFLOW, math.nan)
     return Weighed(Sparse(rows.offsets, rows.features, weights), masses, np.zeros(len(rows)) + floors)
+
+
+def deciding(metric: Metric, vectors: Sparse) -> Array:
+    """For each vector, an entry such that any row without that feature is at the floor or beyond, or else −1.
+
+    Under chebyshev it is the largest. Many rows tie exactly at the floor, and only the earliest need be measured.
+    """
+    if metric.p != math.inf:
+        return np.full(len(vectors), -1)
+    rows, lengths = _from_zero(vectors), np.diff(vectors.offsets)
+    peaks = np.repeat(_reduced(np.maximum, np.abs(rows.values), rows), lengths)
+    last_peaks = _reduced(np.maximum, np.arange(len(peaks)) * (np.abs(rows.values) == peaks), rows)
+    return np.where(lengths > 0, last_peaks - rows.offsets[:-1], -1).astype(np.int64)
+
+
+def _from_zero(vectors: Sparse) -> Sparse:
+    first, last = vectors.offsets[0], vectors.offsets[-1]
+    return Sparse(vectors.offsets - first, vectors.features[first:last], vectors.values[first:last].astype(np.float64))
 
 
 def _order(metric: Metric) -> float | None:

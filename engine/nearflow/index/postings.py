@@ -1,35 +1,26 @@
-"""A segment of the inverted index, and the scan of one. `overlaps.py` has the bound that the scan tests."""
+"""Scans a segment of the inverted index. `overlaps.py` has the bound that it tests.
+
+A query first sums its gains over its postings. If these are few it follows them again to test the slots that it
+touched, and looks at the others only while one of them could still matter. If they are many it sweeps all slots.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearflow.index.compiling import compiled, inner
 from nearflow.index.native import pointer
-from nearflow.index.overlaps import BOTH, EQUAL, OVERLAP, PRODUCT, SLACK, UNDERFLOW, Rule, Weighed
+from nearflow.index.overlaps import BOTH, EQUAL, OVERLAP, PRODUCT, SLACK, UNDERFLOW, Rule
 from nearflow.index.refine import Search, refine
-from nearflow.index.storage import Operand
+from nearflow.index.segments import Segment, cost_limit
+from nearflow.metrics.arithmetic import larger
 from nearflow.vectors import Array
 
-SLOTS = 2**15  # The most rows in a segment: a slot fits 16 bits, and a sum for each fits the second cache.
-_CHUNK = 64  # Slots that are tested at once.
+CHUNK = 64  # Slots that a sweep can pass over at once.
+_MOST_SEEDS = 100
 _EAGER = 8  # Candidates that wait to be measured; each may tighten the bound for the rest.
-_FEW = 8  # With less than one posting for this many rows, following the postings again beats a sweep.
-
-
-class Segment(NamedTuple):
-    """Rows lie in slots, in order of (place, born). Only `rows` ever changes."""
-
-    rows: Array  # by slot; -1 once removed.
-    places: Array  # by slot
-    masses: Array  # by slot
-    limits: Array  # by slot, from the row's radius. Empty unless rows are standing queries.
-    least_mass: float
-    features: Array  # Distinct and ascending. Feature i has the postings `starts[i] : starts[i + 1]`,
-    starts: Array
-    slots: Array  # which are ascending,
-    weights: Array  # each with a weight.
+_FEW = 24  # With less than one posting for this many rows, following the postings again beats a sweep.
 
 
 class Probes(NamedTuple):
@@ -38,55 +29,33 @@ class Probes(NamedTuple):
     weights: Array
     masses: Array
     floors: Array
+    deciding: Array
     places: Array
 
 
 class Scratch(NamedTuple):
     shared: Array  # by slot, and zero between queries.
     taken: Array  # by slot, and False between queries: whether it has had its turn.
+    minima: Array  # by chunk
     spans: Array  # by feature of the query: where its postings start and end.
     pairs: Array
 
 
-def built(rows: Array, places: Array, radii: Array, terms: Weighed, rule: Rule) -> Segment:
-    entries = terms.weights
-    features, numbers = np.unique(entries.features, return_inverse=True)
-    order = np.sort(numbers << 32 | np.arange(len(numbers))) & 2**32 - 1  # Stable, and faster than a stable sort.
-    starts = np.zeros(len(features) + 1, np.int32)
-    np.cumsum(np.bincount(numbers, minlength=len(features)), out=starts[1:])
-    slots = np.repeat(np.arange(len(rows), dtype=np.uint16), np.diff(entries.offsets))[order]
-    limits = np.empty(len(radii))
-    _fill_limits(limits, radii, rule.power)
-    least = float(terms.masses.min())
-    return Segment(rows, places, terms.masses, limits, least, features, starts, slots, entries.values[order])
+class Part(NamedTuple):
+    """The slots of one space."""
 
-
-@compiled
-def count_entries(stored: Operand, rows: Array, lengths: Array) -> None:
-    for i, row in enumerate(rows):
-        lengths[i] = pointer(stored.ends, np.int64)[row] - pointer(stored.starts, np.int64)[row]
+    low: int
+    high: int
+    floor: float  # No row that has yet to have its turn is nearer.
 
 
 @inner
-def _limit(reach: float, power: float) -> float:
-    """The greatest cost, or ratio, at a distance within reach."""
-    if power == 0:
-        return 0.0
-    limit = reach if power == 1 else math.pow(max(reach, 0.0) * (1 + SLACK), power)
-    return max(limit * (1 + SLACK), limit * (1 - SLACK)) + UNDERFLOW
-
-
-@compiled
-def _fill_limits(limits: Array, radii: Array, power: float) -> None:
-    for i in range(len(radii)):
-        limits[i] = _limit(radii[i], power)
-
-
-@inner
-def _ruled_out(masses: float, shared: float, limit: float, ratio: bool) -> bool:
-    if ratio:  # A union that underflows proves nothing.
-        return (masses > 0) & (masses - shared > limit * (masses * (1 + 4 * SLACK) - shared / 2 + 4 * UNDERFLOW))
-    return masses - shared > limit
+def _cost(masses: float, shared: float, ratio: bool) -> float:
+    """Finite, or −inf where overflow or underflow has left nothing to go by."""
+    cost = masses - shared
+    if ratio:
+        cost = cost / (masses * (1 + 4 * SLACK) - shared / 2 + 4 * UNDERFLOW) if masses > 0 else -math.inf
+    return cost if cost < math.inf else -math.inf
 
 
 @inner
@@ -117,10 +86,10 @@ def _accumulate(segment: Segment, probes: Probes, q: int, low: int, high: int, g
     """Sum the gains for the slots from `low` to `high`, and count the postings."""
     postings, features, first = 0, segment.features, probes.offsets[q]
     for n in range(probes.offsets[q + 1] - first):
-        start = end = np.int64(0)
+        start = end = 0
         found = _first_from(features, 0, len(features), probes.features[first + n])
         if found < len(features) and features[found] == probes.features[first + n]:
-            start, end = np.int64(segment.starts[found]), np.int64(segment.starts[found + 1])
+            start, end = segment.starts[found], segment.starts[found + 1]
             if high - low < len(segment.rows):
                 start, end = _first_from(segment.slots, start, end, low), _first_from(segment.slots, start, end, high)
             _gather(segment, start, end, probes.weights[first + n], gain, scratch.shared)
@@ -130,10 +99,12 @@ def _accumulate(segment: Segment, probes: Probes, q: int, low: int, high: int, g
 
 
 @inner
-def _passes(segment: Segment, slot: int, mass: float, shared: float, limit: float, ratio: bool) -> bool:
+def _slot_cost(segment: Segment, slot: Any, mass: float, ratio: bool, scratch: Scratch) -> float:
+    """Infinite if the slot has had its turn, or the query lies beyond the row's own radius."""
+    cost = _cost(mass + segment.masses[slot], scratch.shared[slot], ratio)
     if len(segment.limits):
-        limit = min(limit, segment.limits[slot])
-    return not _ruled_out(mass + segment.masses[slot], shared, limit, ratio)
+        cost = math.inf if cost > segment.limits[slot] else cost
+    return math.inf if scratch.taken[slot] else cost
 
 
 @inner
@@ -148,16 +119,16 @@ def _offer(search: Search, q: int, row: int, pairs: Array, count: int) -> int:
 
 
 @compiled
-def _follow(search: Search, segment: Segment, probes: Probes, q: int, rule: Rule, scratch: Scratch) -> None:
-    """Give each slot that shares a feature with the query its turn."""
-    count, limit = np.int64(0), _limit(search.bounds[q], rule.power)
-    for n in range(probes.offsets[q + 1] - probes.offsets[q]):
-        for i in range(scratch.spans[n, 0], scratch.spans[n, 1]):
+def _follow(search: Search, segment: Segment, q: int, mass: float, spans: Array, rule: Rule, scratch: Scratch) -> None:
+    """Give each slot in these spans of postings its turn."""
+    count, limit = 0, cost_limit(search.bounds[q], rule.power)
+    for n in range(len(spans)):
+        for i in range(spans[n, 0], spans[n, 1]):
             slot = segment.slots[i]
-            fresh, scratch.taken[slot] = not scratch.taken[slot], True
-            if fresh & _passes(segment, slot, probes.masses[q], scratch.shared[slot], limit, rule.ratio):
+            if _slot_cost(segment, slot, mass, rule.ratio, scratch) <= limit:
                 count = _offer(search, q, segment.rows[slot], scratch.pairs, count)
-                limit = limit if count else _limit(search.bounds[q], rule.power)
+                limit = limit if count else cost_limit(search.bounds[q], rule.power)
+            scratch.taken[slot] = True
     refine(search, scratch.pairs, count)
 
 
@@ -171,32 +142,57 @@ def _too_late(search: Search, q: int, row: int, floor: float) -> bool:
 
 
 @compiled
-def _sweep(
-    search: Search,
-    segment: Segment,
-    q: int,
-    mass: float,
-    floor: float,
-    low: int,
-    high: int,
-    rule: Rule,
-    scratch: Scratch,
+def _price(segment: Segment, mass: float, low: int, high: int, ratio: bool, scratch: Scratch) -> None:
+    """Replace the sum of each slot by its cost, and note the least of each chunk."""
+    for chunk, start in enumerate(range(low, high, CHUNK)):
+        negated_least = -math.inf
+        for slot in range(np.uint64(start), np.uint64(min(start + CHUNK, high))):
+            cost = _slot_cost(segment, slot, mass, ratio, scratch)
+            scratch.shared[slot], negated_least = cost, larger(negated_least, -cost)
+        scratch.minima[chunk] = -negated_least
+
+
+@inner
+def _kth_least(values: Array, count: int, k: int) -> float:
+    """Of the distinct values among the first `count`."""
+    least = -math.inf
+    for _ in range(k):
+        negated = -math.inf
+        for i in range(count):
+            negated = larger(negated, -values[i] if values[i] > least else -math.inf)
+        least = -negated
+    return least
+
+
+@compiled
+def _harvest(
+    search: Search, segment: Segment, q: int, part: Part, ceiling: float, power: float, scratch: Scratch
 ) -> None:
-    """Give each slot that has not had it its turn. None of them is nearer than `floor`."""
-    count, limit, shared = np.int64(0), _limit(search.bounds[q], rule.power), scratch.shared
-    for start in range(low, high, _CHUNK):
-        slots, passing = range(np.uint64(start), np.uint64(min(start + _CHUNK, high))), 0
-        for slot in slots:
-            passing += _passes(segment, slot, mass, shared[slot], limit, rule.ratio)
-        if not passing:
+    """Give each priced slot that costs at most `ceiling` its turn."""
+    count, limit = 0, min(cost_limit(search.bounds[q], power), ceiling)
+    for chunk, start in enumerate(range(part.low, part.high, CHUNK)):
+        if scratch.minima[chunk] > limit:
             continue
-        for slot in range(np.uint64(start), np.uint64(min(start + _CHUNK, high))):
-            if _passes(segment, slot, mass, shared[slot], limit, rule.ratio) and not scratch.taken[slot]:
-                if _too_late(search, q, segment.rows[slot], floor):
+        for slot in range(np.uint64(start), np.uint64(min(start + CHUNK, part.high))):
+            if scratch.shared[slot] <= limit:
+                if _too_late(search, q, segment.rows[slot], part.floor):
                     return refine(search, scratch.pairs, count)
+                scratch.shared[slot] = math.inf
                 count = _offer(search, q, segment.rows[slot], scratch.pairs, count)
-                limit = limit if count else _limit(search.bounds[q], rule.power)
+                limit = limit if count else min(cost_limit(search.bounds[q], power), ceiling)
     return refine(search, scratch.pairs, count)
+
+
+@compiled
+def _sweep(search: Search, segment: Segment, q: int, mass: float, part: Part, rule: Rule, scratch: Scratch) -> None:
+    """Give each slot that has not had it its turn. A query that has no bound yet gets one from the cheapest first."""
+    _price(segment, mass, part.low, part.high, rule.ratio, scratch)
+    ask, chunks = search.asks[q], (part.high - part.low + CHUNK - 1) // CHUNK
+    if ask.count < ask.k <= min(chunks, _MOST_SEEDS) and part.floor == -math.inf:
+        _harvest(search, segment, q, part, _kth_least(scratch.minima, chunks, ask.k), rule.power, scratch)
+    _harvest(search, segment, q, part, math.inf, rule.power, scratch)
+    for slot in range(np.uint64(part.low), np.uint64(part.high)):
+        scratch.shared[slot] = 0.0
 
 
 @compiled
@@ -206,16 +202,16 @@ def scan(search: Search, segment: Segment, probes: Probes, queries: Array, rule:
         high = _first_from(segment.places, low, len(segment.rows), probes.places[q] + 1)
         if low == high:
             continue
-        mass, floor = probes.masses[q], probes.floors[q]
-        if _accumulate(segment, probes, q, low, high, rule.gain, scratch) * _FEW > high - low:
-            _sweep(search, segment, q, mass, -math.inf, low, high, rule, scratch)
-            for slot in range(np.uint64(low), np.uint64(high)):
-                scratch.shared[slot] = 0.0
+        mass, floor, deciding = probes.masses[q], probes.floors[q], probes.deciding[q]
+        spans = scratch.spans[: probes.offsets[q + 1] - probes.offsets[q]]
+        many = _accumulate(segment, probes, q, low, high, rule.gain, scratch) * _FEW > high - low
+        if many and deciding < 0:
+            _sweep(search, segment, q, mass, Part(low, high, -math.inf), rule, scratch)
             continue
-        _follow(search, segment, probes, q, rule, scratch)
-        limit = _limit(search.bounds[q], rule.power)
-        if floor < math.inf and not _ruled_out(mass + segment.least_mass, 0.0, limit, rule.ratio):
-            _sweep(search, segment, q, mass, floor, low, high, rule, scratch)
-        for n in range(probes.offsets[q + 1] - probes.offsets[q]):
-            for i in range(scratch.spans[n, 0], scratch.spans[n, 1]):
+        _follow(search, segment, q, mass, spans if deciding < 0 else spans[deciding : deciding + 1], rule, scratch)
+        cheapest = _cost(mass + segment.least_mass, 0.0, rule.ratio) if deciding < 0 else -math.inf
+        if floor < math.inf and floor <= search.bounds[q] and cheapest <= cost_limit(search.bounds[q], rule.power):
+            _sweep(search, segment, q, mass, Part(low, high, floor), rule, scratch)
+        for n in range(len(spans)):
+            for i in range(spans[n, 0], spans[n, 1]):
                 scratch.shared[segment.slots[i]], scratch.taken[segment.slots[i]] = 0.0, False

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import config
-from numba.core import codegen
+from numba.core.registry import cpu_target
 
 from nearflow.index.native import I8, I32, I64, call_named
 
 I16, F32, F64 = ir.IntType(16), ir.FloatType(), ir.DoubleType()
 
 # What Numba compiles for and keys its cache on.
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 HOST_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx2" in _FEATURES else 128
 
 _Operand: TypeAlias = "Register | float"

@@ -17,12 +17,12 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from nearflow.index.compiling import address_of
 from nearflow.index.native import I32, I64
 from nearflow.index.registers import F64, HOST_BITS, Register
 from nearflow.index.screen import LANES, RUN, TILE_SIGNATURE
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 SLACK = 1e-9  # Far above the relative error of a float64 sum of 65,536 terms, in a kernel or here.
@@ -90,7 +90,7 @@ def tile_of(tally: type[Tally], bits: int = HOST_BITS) -> int:
     return address_of(tile, TILE_SIGNATURE)
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+@emitted
 def _tile(_: Any, name: Any, bits: Any, arguments: Any) -> Any:
     def emit(_: Any, builder: ir.IRBuilder, __: Any, args: Any) -> None:
         tally = _TALLIES[name.literal_value]()

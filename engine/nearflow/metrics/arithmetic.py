@@ -6,7 +6,7 @@ depends on nothing but its length and the CPU.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -24,7 +24,14 @@ _LN2 = math.log(2)
 
 def inlined(function: _Function) -> _Function:
     """Let compiled code call a function. Unlike a dispatcher, it can be closed over and still hit the disk cache."""
-    return cast(_Function, register_jitable(forceinline=True, error_model="numpy")(function))
+    register_jitable(forceinline=True, error_model="numpy")(function)
+    return function
+
+
+def emitted(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation written in LLVM's own terms. Its first parameter is Numba's, and callers leave it out."""
+    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(definition)
+    return operation
 
 
 def _llvm(builder: ir.IRBuilder, name: str, args: Any, flags: tuple[str, ...] = ()) -> ir.Value:
@@ -32,19 +39,19 @@ def _llvm(builder: ir.IRBuilder, name: str, args: Any, flags: tuple[str, ...] = 
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, fastmath=flags)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def plus(_: Any, total: Any, term: Any) -> Any:
     """total + term, in a sum that may be split over lanes."""
     return _REAL(_REAL, _REAL), lambda _, builder, __, args: builder.fadd(*args, flags=("reassoc",))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def larger(_: Any, x: Any, y: Any) -> Any:
     """The greater of two numbers, neither of them NaN."""
     return _REAL(_REAL, _REAL), lambda _, builder, __, args: _llvm(builder, "llvm.maxnum.f64", args, ("nnan", "nsz"))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def _multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
     return _REAL(_REAL, _REAL, _REAL), lambda _, builder, __, args: _llvm(builder, "llvm.fmuladd.f64", args)
 
@@ -58,29 +65,29 @@ def _polynomial(coefficients: list[float]) -> Any:
             value = _llvm(builder, "llvm.fmuladd.f64", [value, args[0], coefficient])
         return value
 
-    return intrinsic(lambda _, x: (_REAL(_REAL), emit))
+    return emitted(lambda _, x: (_REAL(_REAL), emit))
 
 
 _atanh_series = _polynomial([2 / (2 * n + 1) for n in range(11)])  # Good to 2e-17 for |s| <= 1/5.
 _exp_series = _polynomial([1 / math.factorial(n) for n in range(14)])  # Good to 5e-18 for |r| <= ln(2)/2.
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def _bits(_: Any, x: Any) -> Any:
     return types.int64(_REAL), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(64))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def _real(_: Any, bits: Any) -> Any:
     return _REAL(types.int64), lambda _, builder, __, args: builder.bitcast(args[0], ir.DoubleType())
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def popcount(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, args: builder.ctpop(args[0])
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def word_at(_: Any, octets: Any, index: Any) -> Any:
     """The index-th 64 bits of an array of bytes, however it is aligned."""
 
@@ -91,7 +98,7 @@ def word_at(_: Any, octets: Any, index: Any) -> Any:
     return types.uint64(octets, types.int64), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def on_stack(_: Any) -> Any:
     """Room for `STACK_VALUES` float64 values until the calling function returns. It costs no allocation."""
 

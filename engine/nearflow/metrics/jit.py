@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import carray, njit
+from numba import njit
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaPerformanceWarning
+from numba.np.numpy_support import carray
 from numba.parfors import parfor
 
 from nearflow.metrics.arithmetic import STACK_VALUES, inlined, on_stack
@@ -17,7 +18,7 @@ from nearflow.metrics.kernels import Formula
 from nearflow.vectors import Array
 
 _SIGNATURE = "float64(float64[::1], float64[::1])"
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "afn", "nsz"},  # Sums run in lanes, but NaN and infinity keep their meaning.
     "boundscheck": True,
     "forceinline": True,

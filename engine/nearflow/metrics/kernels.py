@@ -17,10 +17,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, cfunc, njit, types
-from numba.extending import intrinsic
+from numba import cfunc, njit, types
+from numba.np.numpy_support import carray
 
-from nearflow.metrics.arithmetic import STACK_VALUES, inlined, on_stack
+from nearflow.metrics.arithmetic import STACK_VALUES, emitted, inlined, on_stack
 from nearflow.vectors import Array, Kind, Sparse, Vectors
 
 Formula: TypeAlias = Callable[[Array, Array, Any], float]
@@ -123,7 +123,7 @@ def _addresses(vectors: Vectors, reused: bool) -> tuple[Array, list[Array]]:
     return rows, arrays
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@emitted
 def call(_: Any, address: Any, arguments: Any) -> Any:
     """Call the kernel at an address with a tuple of its arguments."""
 
@@ -135,7 +135,7 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
     return types.float64(types.int64, arguments), emit
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True)
 def _fill(distances: Array, address: int, a: Array, b: Array, params: int, block: int) -> bool:
     for start in range(0, len(b), block):
         for i in range(len(a)):

@@ -52,7 +52,7 @@ def _as_metric(found: Any, shown: str) -> Metric:
         raise UsageError(f"{shown} is a similarity; for a distance, call its one_minus, sqrt or negative_log")
     if isinstance(found, type) or not callable(found):
         raise UsageError(f"{shown} is not a metric: expected a name, a Metric object or a function of two vectors")
-    return custom.compiled(found)
+    return custom.Compiled(found, None)
 
 
 def _entry_point(name: str) -> str:

@@ -136,7 +136,8 @@ class BuiltIn(Metric):
 
 
 def zero_rows(vectors: Vectors) -> Array:
-    return np.diff(vectors.offsets) == 0 if isinstance(vectors, Sparse) else ~np.any(vectors, axis=1)
+    zero: Array = np.diff(vectors.offsets) == 0 if isinstance(vectors, Sparse) else ~np.any(vectors, axis=1)
+    return zero
 
 
 def blamed(rows: Array, cause: str) -> dict[int, str]:

@@ -120,7 +120,7 @@ def _short_and_tame(vectors: Vectors) -> bool:
     return rows.shape[1] <= _SHORT and bool(np.abs(np.frexp(rows)[1]).max(initial=0) < 400)
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True)
 def _by_columns(a: Array, b: Array, squared: bool, widest: bool, rooted: bool, distances: Array) -> None:
     for start in range(0, len(b), _BLOCK_ROWS):
         block = b[start : start + _BLOCK_ROWS].T.copy()

@@ -122,7 +122,7 @@ class _Angular(BuiltIn):
         return distances
 
 
-@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True, error_model="numpy")
 def _normalised(rows: Array, centred: bool) -> Array:
     normalised = np.empty(rows.shape)
     for i, row in enumerate(rows):
@@ -134,7 +134,7 @@ def _normalised(rows: Array, centred: bool) -> Array:
     return normalised
 
 
-@njit(cache=True, nogil=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True, error_model="numpy")
 def _complement(cosines: Array, a: Array, b: Array, centred: bool) -> None:
     """Turn cosines into distances. Those near 0 or 2 are measured anew, so that the edges are exact."""
     for i, line in enumerate(cosines):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numba import carray, cfunc
+from numba import cfunc
+from numba.np.numpy_support import carray
 
 from nearflow.errors import NearflowError, UsageError
 from nearflow.metrics import counting, lookup, products
