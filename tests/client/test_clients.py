@@ -196,6 +196,18 @@ def test_concurrent_tasks_share_round_trips_and_get_their_own_answers(engine: li
         asyncio.run(scenario(relay))
 
 
+def test_pooled_lookups_each_get_their_own_outcome(engine: live.Engine, key: str) -> None:
+    vectors = [np.zeros(2), np.array([np.nan, 0]), np.array([9.0, 0]), np.zeros(3), [9, 0], [0], [0, 0]] * 12
+
+    async def scenario() -> list[Any]:
+        async with AsyncClient(engine.redis_url, name=engine.name) as client:
+            await client.upsert_many(["a", "b"], [[0, 0], [9, 0]], key=key)
+            return await asyncio.gather(*(client.query(each, k=1, key=key) for each in vectors), return_exceptions=True)
+
+    outcomes = [None if isinstance(each, RejectedEvent) else ids(each)[0] for each in asyncio.run(scenario())]
+    assert outcomes == ["a", None, "b", None, "b", None, "a"] * 12
+
+
 def test_an_async_client_outlives_an_event_loop(engine: live.Engine, key: str) -> None:
     client = AsyncClient(engine.redis_url, name=engine.name)
     asyncio.run(client.upsert("a", [0, 0], key=key))
@@ -235,13 +247,20 @@ def test_a_closed_client_says_so(redis_url: str) -> None:
 
 
 def test_sparse_vectors_own_field_names_and_waiting_events(redis_url: str, name: str) -> None:
+    async def pooled() -> list[Any]:
+        async with AsyncClient(redis_url, name=name) as other:
+            lookups = other.query({"1": 3}, time=9), other.query({"1": 3}, include=["sku"])
+            return await asyncio.gather(*lookups, return_exceptions=True)
+
     options = ["--vectors", "sparse", "--id-field", "sku", "--vector-field", "tags", "--max-delay", "1h"]
     with live.engine(redis_url, name, *options), Client(redis_url, name=name, timeout=live.PATIENCE) as client:
         client.upsert_many(["a", "b"], scipy.sparse.csr_array([[0, 3], [4, 0]]), times=[1, 2], sku=["x", "y"])
         with pytest.raises(Deferred):
             client.observe("c", {"drama"}, time=9)
         client.tick(5)
-        found = client.query({"1": 3}, include=["sku"]).neighbors
+        waiting, answered = asyncio.run(pooled())
+        assert isinstance(waiting, Deferred)
+        found = answered.neighbors
     assert [(each.id, each.distance, each.attrs) for each in found] == [("a", 0, {"sku": "x"}), ("b", 5, {"sku": "y"})]
 
 

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any
+from itertools import groupby, islice
+from typing import Any, NamedTuple
 
 import hiredis
 import redis.asyncio
 
+from nearflow.client import pooling
 from nearflow.client.letters import AHEAD
 from nearflow.client.mailbox import Letter, Mailbox
 from nearflow.client.presence import RETRY_SECONDS, Presence
@@ -52,8 +54,13 @@ class _AsyncLine:
         return settings
 
 
+class _Posted(NamedTuple):
+    letter: Letter
+    reply: asyncio.Future[bytes]
+
+
 class AsyncCourier:
-    """Belongs to the event loop in which it is made."""
+    """Belongs to the event loop in which it is made. A call that ends before it is sent is never sent."""
 
     def __init__(self, connection: Connection, presence: Presence, timeout: float) -> None:
         self._connection = connection
@@ -61,10 +68,11 @@ class AsyncCourier:
         self._timeout = timeout
         self._mailbox = Mailbox(connection.keys)
         self._loop = asyncio.get_running_loop()
-        self._unsent: list[tuple[int, Command]] = []
-        self._awaited: dict[int, asyncio.Future[bytes]] = {}
-        self._posted = asyncio.Event()
-        self._sent = asyncio.Event()
+        self._posted: list[_Posted] = []
+        self._unsent: dict[int, Command] = {}  # By number, until Redis has acknowledged them.
+        self._awaited: dict[int, list[asyncio.Future[bytes]]] = {}
+        self._to_write = asyncio.Event()
+        self._to_read = asyncio.Event()
         self._checking: asyncio.Future[None] | None = None
         self._tasks = [self._loop.create_task(self._repeat(step)) for step in (self._write, self._read)]
 
@@ -72,19 +80,20 @@ class AsyncCourier:
         """The reply to each letter, in order. The timeout bounds each wait."""
         if not self._presence.known:
             await self._require_engine()
-        numbers: deque[tuple[int, asyncio.Future[bytes]]] = deque()
+        replies: deque[asyncio.Future[bytes]] = deque()
         try:
             for letter in letters:
-                numbers.append(self._post(letter))
-                if len(numbers) >= AHEAD:
-                    yield await self._reply(*numbers.popleft())
-            while numbers:
-                yield await self._reply(*numbers.popleft())
+                replies.append(self._loop.create_future())
+                self._posted.append(_Posted(letter, replies[-1]))
+                self._to_write.set()
+                if len(replies) >= AHEAD:
+                    yield await self._in_time(replies.popleft())
+            while replies:
+                yield await self._in_time(replies.popleft())
         finally:
-            for number, future in numbers:
-                self._awaited.pop(number, None)
-                if not future.cancel():
-                    future.exception()  # Seen, or asyncio would log it.
+            for reply in replies:
+                if not reply.cancel():
+                    reply.exception()  # Seen, or asyncio would log it.
 
     async def close(self) -> None:
         self.fail(NearflowError("the client was closed before the reply came; the engine may yet apply the call"))
@@ -96,31 +105,23 @@ class AsyncCourier:
 
     def fail(self, fault: Exception) -> None:
         """End every call that is waiting."""
-        awaited, self._awaited = self._awaited, {}
-        for future in awaited.values():
-            if not future.done():
-                future.set_exception(fault)
+        for replies in [[each.reply for each in self._posted], *self._awaited.values()]:
+            for reply in replies:
+                if not reply.done():
+                    reply.set_exception(fault)
+        self._forget_ended()
 
     async def _require_engine(self) -> None:
         if self._checking is None or self._checking.done():
             self._checking = asyncio.ensure_future(asyncio.to_thread(self._presence.require, self._timeout))
         await asyncio.shield(self._checking)
 
-    def _post(self, letter: Letter) -> tuple[int, asyncio.Future[bytes]]:
-        number, command = self._mailbox.post(letter)
-        self._unsent.append((number, command))
-        future = self._awaited[number] = self._loop.create_future()
-        self._posted.set()
-        return number, future
-
-    async def _reply(self, number: int, future: asyncio.Future[bytes]) -> bytes:
+    async def _in_time(self, reply: asyncio.Future[bytes]) -> bytes:
         try:
             async with asyncio.timeout(self._timeout):
-                return await future
+                return await reply
         except TimeoutError:
             raise self._presence.silence(self._timeout) from None
-        finally:
-            self._awaited.pop(number, None)
 
     async def _repeat(self, step: Callable[[_AsyncLine], Awaitable[None]]) -> None:
         """Retry for as long as anyone waits; each call's own timeout ends its wait."""
@@ -143,26 +144,42 @@ class AsyncCourier:
             await socket.close()
             await asyncio.sleep(RETRY_SECONDS)
             await asyncio.to_thread(self._connection.revive)
+            self._forget_ended()
 
     async def _write(self, socket: _AsyncLine) -> None:
-        await self._posted.wait()
-        # A call that has ended, by its timeout or an error, is not sent late.
-        self._unsent = [each for each in self._unsent if each[0] in self._awaited]
-        if count := len(self._unsent):
-            self._sent.set()
-            await socket.exchange([command for _, command in self._unsent] + self._mailbox.tidy())
-            del self._unsent[:count]
         if not self._unsent:
-            self._posted.clear()
+            await self._to_write.wait()
+        self._to_write.clear()
+        self._number_posted()
+        if self._unsent:
+            self._to_read.set()
+            await socket.exchange([*self._unsent.values(), *self._mailbox.tidy()])
+            self._unsent = {}
+
+    def _number_posted(self) -> None:
+        posted, self._posted = [each for each in self._posted if not each.reply.done()], []
+        for _, run in groupby(posted, lambda each: pooling.kind_of(each.letter)):
+            while pool := list(islice(run, pooling.MOST)):
+                number, command = self._mailbox.post(pooling.pooled([each.letter for each in pool]))
+                self._unsent[number] = command
+                self._awaited[number] = [each.reply for each in pool]
 
     async def _read(self, socket: _AsyncLine) -> None:
         if not self._awaited:
-            self._sent.clear()
-            await self._sent.wait()
-        (reply,) = await socket.exchange([self._mailbox.collect()])
-        if not reply and self._awaited:
-            await asyncio.to_thread(self._presence.check)
-        for number, text in self._mailbox.opened(reply):
+            self._to_read.clear()
+            await self._to_read.wait()
+        (read,) = await socket.exchange([self._mailbox.collect()])
+        for number, text in self._mailbox.opened(read):
             self._presence.seen()
-            if (future := self._awaited.pop(number, None)) and not future.done():
-                future.set_result(text)
+            if replies := self._awaited.pop(number, None):
+                for reply, share in zip(replies, pooling.shares(text, len(replies)), strict=True):
+                    if not reply.done():
+                        reply.set_result(share)
+        if not read:
+            self._forget_ended()
+        if not read and self._awaited:
+            await asyncio.to_thread(self._presence.check)
+
+    def _forget_ended(self) -> None:
+        self._awaited = {n: replies for n, replies in self._awaited.items() if not all(r.done() for r in replies)}
+        self._unsent = {number: command for number, command in self._unsent.items() if number in self._awaited}

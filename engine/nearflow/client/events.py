@@ -25,7 +25,7 @@ def one(op: str, vector: Any, fields: Mapping[str, Any]) -> Letter:
     if row is None and vector is not None:
         event["vector"] = _written_out(vector)
     part = Part([inbox.as_json(event)], None if row is None else row.reshape(1, -1), op=op)
-    return Letter(inbox.pack(part, STANDARD_NAMES), writes=op != "query")
+    return Letter(part, STANDARD_NAMES, writes=op != "query")
 
 
 def many(op: str, vectors: Any, columns: Mapping[str, Any], shared: Mapping[str, Any]) -> Iterator[Letter]:

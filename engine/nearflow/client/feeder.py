@@ -49,10 +49,10 @@ class Feeder:
             self._carry(collect=True)
             live = self.live
         if not live:
-            self._reserve(sum(map(len, letter.packet)))
+            self._reserve(sum(map(len, inbox.pack(letter.part, letter.names))))
         self._courier.post(letter._replace(answered=live or self._counts_all))
         self._carry(collect=False)
-        self.sent += inbox.events_in(letter.packet)
+        self.sent += len(letter.part)
 
     def wait(self) -> None:
         """Until every event is committed. Raises `NoEngine` if none turns up."""

@@ -3,6 +3,7 @@
 import secrets
 from typing import Any, NamedTuple
 
+from nearflow.chunks import Part
 from nearflow.store import inbox
 from nearflow.store.keys import Keys
 from nearflow.store.line import entries_of
@@ -14,7 +15,8 @@ _TIDY_BYTES = 2**20
 
 
 class Letter(NamedTuple):
-    packet: inbox.Packet
+    part: Part
+    names: inbox.Names
     writes: bool = True  # If so, a retry must not repeat it.
     answered: bool = True
 
@@ -33,7 +35,9 @@ class Mailbox:
     def post(self, letter: Letter) -> tuple[int, Command]:
         """The letter's number, and a command that adds it to the stream and is safe to repeat."""
         self._number += 1
-        packet = inbox.asking(letter.packet, self._name, self._number) if letter.answered else letter.packet
+        packet = inbox.pack(letter.part, letter.names)
+        if letter.answered:
+            packet = inbox.asking(packet, self._name, self._number)
         if letter.writes:
             return self._number, inbox.add_once(self._keys, packet, self._name, self._number)
         return self._number, inbox.add(self._keys, packet)

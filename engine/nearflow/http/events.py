@@ -98,7 +98,7 @@ class Events:
 
     async def _answer(self, records: list[bytes], writes: bool) -> Response:
         try:
-            exchange = self._courier.exchange(letters.of_part(Part(records), {}, writes=writes))
+            exchange = self._courier.exchange(letters.of_part(Part(records), letters.ENGINES_NAMES, writes=writes))
             replies = [_decode_reply(text) async for text in exchange]
         except NearflowError as fault:
             raise HTTPException(504, str(fault)) from None
