@@ -33,7 +33,7 @@ from nearflow.vectors import Array
 from scripts.benchmarks.harness import data, processes, timing
 from scripts.benchmarks.harness.figure import Figure
 
-ROWS = {"sift": 40_000, "text": 8_000}  # Whole numbers, and fractions.
+ROWS = {"sift": 40_000, "text": 8_000, "shuttle": 40_000}  # Whole numbers, fractions, and just 9 values a row.
 MEMORY_ROWS = 30_000
 BATCH = 1024
 
@@ -80,6 +80,11 @@ _CSV = {
     "PyArrow": lambda path: pyarrow.csv.read_csv(path, pyarrow.csv.ReadOptions(use_threads=False)),
 }
 _PARQUET = {"Polars": pl.read_parquet, "PyArrow": lambda path: pq.read_table(path, use_threads=False)}
+# Columns are not vectors until they have been turned into rows.
+_PARQUET_MATRIX = {
+    "Polars, to a matrix": lambda path: pl.read_parquet(path).drop("id").to_numpy(order="c"),
+    "PyArrow, to a matrix": lambda path: np.stack(_PARQUET["PyArrow"](path).columns[1:], axis=1),
+}
 
 # For each file: how to write it, and the libraries that read it.
 FORMATS: dict[str, tuple[Callable[[Path, Array], object], dict[str, Callable[[Path], object]]]] = {
@@ -103,7 +108,7 @@ FORMATS: dict[str, tuple[Callable[[Path, Array], object], dict[str, Callable[[Pa
         {"Polars": lambda path: pl.read_csv(path)["vector"].str.json_decode(pl.List(pl.Float64))},
     ),
     "lists.parquet": (lambda path, matrix: pq.write_table(_table(matrix, True), path), _PARQUET),
-    "columns.parquet": (lambda path, matrix: pq.write_table(_table(matrix, False), path), _PARQUET),
+    "columns.parquet": (lambda path, matrix: pq.write_table(_table(matrix, False), path), _PARQUET_MATRIX),
     "matrix.npy": (np.save, {"NumPy": np.load}),
     "matrix.fvecs": (
         lambda path, matrix: np.insert(matrix.view(np.int32), 0, matrix.shape[1], axis=1).tofile(path),

@@ -24,7 +24,8 @@ def events_of(chunk):
 def chunks_of(path, limit=1000, *, cursor=None, **options):
     with closing(FileSource(path, Options.of(**options), cursor=cursor)) as source:
         while True:
-            chunk = source.read(limit, 5)
+            if (chunk := source.read(limit, 5)) is None:
+                continue
             assert len(chunk) <= limit
             yield chunk
             if chunk.end:

@@ -41,7 +41,7 @@ class PacedSource:
                 return chunk
             self._schedule(chunk)
         time.sleep(max(0.0, min(self._pieces[0][0], deadline) - time.monotonic()))
-        now, due = time.monotonic(), []
+        now, due = time.monotonic(), list[Chunk]()
         while self._pieces and self._pieces[0][0] <= now and len(due) < limit:
             due.append(self._pieces.popleft()[1])
         if not due:

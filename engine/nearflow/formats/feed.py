@@ -65,8 +65,9 @@ class Feed:
         return bool(block)
 
     def fill(self, count: int, wait: float) -> bool:
-        """Read until the buffer has `count` bytes. False if the end comes first, or a read waits in vain."""
-        while len(self.buffer) < count and self.more(wait):
+        """Read until the buffer has `count` bytes. False if the end comes first, or they are not there in time."""
+        deadline = time.monotonic() + wait
+        while len(self.buffer) < count and self.more(deadline - time.monotonic()):
             pass
         return len(self.buffer) >= count
 

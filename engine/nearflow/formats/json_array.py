@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from nearflow import limits
-from nearflow.chunks import Part
+from nearflow.chunks import CHUNK_BYTES, Part
 from nearflow.errors import NearflowError
-from nearflow.formats.feed import BLOCK_BYTES, Feed
+from nearflow.formats.feed import Feed
 from nearflow.formats.reader import Mark
 from nearflow.options import Options
 
@@ -22,22 +22,26 @@ class JsonArray:
         self._vector = b"{%b:" % msgspec.json.encode(options.vector_field)
         self._found: deque[tuple[int, bytes]] = deque()  # Each element, with how many bytes lead up to its end.
         self._closed = False  # The closing bracket has been seen.
-        self._wanted = 1  # Look again once the buffer has this many bytes.
 
     @property
     def ended(self) -> bool:
         return self._closed and not self._found
 
     def read(self, limit: int, wait: float) -> list[Part]:
-        while not self._found and not self._closed:
-            full = self._feed.fill(self._wanted, wait) or self._feed.ended
-            self._look()
-            if not full:
-                break
-        taken = [self._found.popleft() for _ in range(min(limit, len(self._found)))]
-        self._feed.drop(sum(size for size, _ in taken))
-        # A bare list is a vector.
-        records = [b"%b%b}" % (self._vector, text) if text.startswith(b"[") else text for _, text in taken]
+        feed, records = self._feed, list[bytes]()
+        stop = feed.position + CHUNK_BYTES
+        while len(records) < limit and feed.position < stop and not self.ended:
+            if not self._found:
+                came = feed.more(0 if records else wait)
+                # A pipe's blocks are small, and a long element is searched anew each time.
+                feed.fill(len(feed.buffer) * 5 // 4, 0)
+                self._look(raises=not records)
+                if not self._found and (records or not came):
+                    break
+            taken = [self._found.popleft() for _ in range(min(limit - len(records), len(self._found)))]
+            feed.drop(sum(size for size, _ in taken))
+            # A bare list is a vector.
+            records += [b"%b%b}" % (self._vector, text) if text.startswith(b"[") else text for _, text in taken]
         return [Part(records)] if records else []
 
     def mark(self) -> Mark:
@@ -51,7 +55,7 @@ class JsonArray:
     def progress(self) -> float | None:
         return self._feed.progress()
 
-    def _look(self) -> None:
+    def _look(self, *, raises: bool) -> None:
         """Find the buffer's whole elements. Only brackets and strings decide, so a bad element spoils no other."""
         feed = self._feed
         text = bytes(feed.buffer)
@@ -69,8 +73,7 @@ class JsonArray:
                 self._found.append((start + len(element) - used, element.lstrip()))
                 used = start + len(element)
             start = end + 1
-        self._wanted = len(text) - used + (1 if self._found or not feed.regular else BLOCK_BYTES)
-        if not self._found and not self._closed:
+        if raises and not self._found and not self._closed:
             if feed.ended:
                 raise NearflowError(
                     f"{feed.name} is cut short: its JSON array does not end after byte {feed.position:,}"

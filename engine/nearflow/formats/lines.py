@@ -44,7 +44,7 @@ class Lines:
         while True:
             self._split(limit, lines, numbers)
             overflows = self._searched > limits.LINE_BYTES or self._too_long
-            if len(lines) == limit or self.ended or (lines and (overflows or feed.position >= stop)):
+            if len(lines) == limit or self.ended or feed.position >= stop or (lines and overflows):
                 break
             if overflows:
                 self._too_long = self._too_long or Unreadable(TOO_LONG, kept_text(feed.buffer))

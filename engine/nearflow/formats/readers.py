@@ -50,7 +50,7 @@ def open_reader(feed: Feed, options: Options, wait: float) -> Reader | None:
 
 def _telling(head: bytearray) -> bool:
     """An opening bracket tells nothing until what follows it has come."""
-    text = head.removeprefix(codecs.BOM_UTF8).strip()
+    text = bytes(head[:_HEAD_BYTES]).removeprefix(codecs.BOM_UTF8).strip()
     return len(head) >= _HEAD_BYTES or (text not in (b"", b"[") and (len(head) >= _LONGEST_MAGIC or b"\n" in head))
 
 

@@ -9,13 +9,15 @@ from typing import IO, NamedTuple
 import msgspec
 from xxhash import xxh3_64
 
-from nearflow.chunks import Part
+from nearflow.chunks import CHUNK_BYTES, Part
 from nearflow.formats.feed import Feed
 from nearflow.formats.reader import Mark, sliced
 
+_COPY_SECONDS = 0.1  # How long a pipe that never pauses is copied before the caller may look up.
+
 
 class Rows(NamedTuple):
-    count: int  # type: ignore[assignment]
+    total: int
     parts: Iterator[Part]
 
 
@@ -37,18 +39,23 @@ class RowReader:
 
     @property
     def ended(self) -> bool:
-        return self._rows is not None and self._done == self._rows.count
+        return self._rows is not None and self._done == self._rows.total
 
     def read(self, limit: int, wait: float) -> list[Part]:
         if (rows := self._rows or self._open(wait)) is None or self.ended:
             return []
-        if self._used == len(self._part):
-            self._part, self._used = next(rows.parts), 0
-        part = sliced(self._part, self._used, self._used + limit)
-        self._used += len(part)
-        self._done += len(part)
-        self._digest(part)
-        return [part]
+        parts: list[Part] = []
+        stop, size = min(self._done + limit, rows.total), 0
+        while self._done < stop and size < CHUNK_BYTES:
+            if self._used == len(self._part):
+                self._part, self._used = next(rows.parts), 0
+            parts.append(part := sliced(self._part, self._used, self._used + stop - self._done))
+            self._used += len(part)
+            self._done += len(part)
+            self._digest(part)
+            # The size of records is not known, but a whole batch of them is bounded.
+            size += CHUNK_BYTES // 8 if part.vectors is None else part.vectors.nbytes
+        return parts
 
     def mark(self) -> Mark:
         digest = self._hashes[0].intdigest() ^ ~self._hashes[1].intdigest() % 2**64 if self._hashes else 0
@@ -60,14 +67,15 @@ class RowReader:
         return self.mark() == mark
 
     def progress(self) -> float | None:
-        return self._rows and self._done / (self._rows.count or 1)
+        return self._rows and self._done / (self._rows.total or 1)
 
     def _open(self, wait: float) -> Rows | None:
         feed, deadline = self._feed, time.monotonic() + wait
         while not feed.plain and (feed.buffer or not feed.ended):
             self._file.write(feed.buffer)
             feed.drop(len(feed.buffer))
-            if not feed.more(deadline - time.monotonic()) and not feed.ended:
+            came = feed.more(deadline - time.monotonic())
+            if not feed.ended and (not came or time.monotonic() > deadline + _COPY_SECONDS):
                 return None
         self._file.flush()
         self._file.seek(0)

@@ -51,7 +51,7 @@ def kind(cell: str) -> Holds:
 
 def column_kind(cells: Sequence[str]) -> Holds:
     """What most cells look like. Leading zeros mark a code, such as a postcode, which is text."""
-    kinds = [found for cell in cells if (found := kind(cell)) != "other"]
+    kinds: list[Holds] = [found for cell in cells if (found := kind(cell)) != "other"]
     if not kinds:
         return "other"
     choices: tuple[Holds, ...] = ("numbers", "lists", "text")

@@ -106,8 +106,10 @@ class _Rows:
     def parts(self, lines: Sequence[bytes | Unreadable], numbers: Sequence[int]) -> list[Part]:
         above = sum(number < self._dialect.first_line for number in numbers[: self._dialect.first_line])
         lines, numbers = lines[above:], numbers[above:]
-        if not lines or (parts := self._scanned(lines, numbers)) is not None:
-            return parts if lines else []
+        if not lines:
+            return []
+        if (parts := self._scanned(lines, numbers)) is not None:
+            return parts
         # One odd row should not slow all the others. Where the first is odd too, all are likely to be.
         if len(lines) > _FEW and self._scanned(lines[:1], numbers[:1]) is not None:
             half = len(lines) // 2
@@ -180,7 +182,7 @@ class _Rows:
         if not cell or kind == "bits" or (self._strings and kind == "dense" and not cell.startswith("[")):
             return cell or None
         try:
-            return cells.numbers(cell) if kind == "dense" else cells.text_value(cell)
+            return cells.numbers(cell) + 0.0 if kind == "dense" else cells.text_value(cell)
         except ValueError as fault:
             raise ValueError(f"column {self._names[at]!r}: {fault}") from None
 
@@ -197,7 +199,7 @@ class _Rows:
                 values[place] = self._number(text, self._names[at])
         if self._options.vectors == "sparse":
             return named_values(values[None], [self._names[at] for at in self._layout.coordinates])[0]
-        return values
+        return values + 0.0
 
     def _number(self, text: str, column: str) -> float:
         if self._options.vectors == "sparse" and not text.strip():

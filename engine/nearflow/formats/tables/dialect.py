@@ -126,7 +126,7 @@ def _header(rows: list[Row], known: set[str], file: str) -> Row | None:
     typed = [at for at, column in enumerate(columns) if cells.column_kind(column) in _TYPED]
     if not below:
         typed = [at for at, cell in enumerate(even[0].cells) if cells.kind(cell) in _TYPED]
-    above = []
+    above: list[tuple[int, Row]] = []  # Each with how many known names it has.
     for row in rows:
         named = sum(cell.casefold() in known for cell in row.cells)
         if (

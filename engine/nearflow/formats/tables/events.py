@@ -41,7 +41,7 @@ def parts_of(
 
 def named_values(matrix: Array, names: Sequence[str]) -> list[dict[str, float]]:
     """Rows of coordinates as sparse vectors, whose features are the columns' names."""
-    return [{names[at]: float(row[at]) for at in np.flatnonzero(row)} for row in matrix]
+    return [{names[at]: float(row[at]) for at in np.flatnonzero(row).tolist()} for row in matrix]
 
 
 def _record(row: int, vector: Any, op: Any, cells: dict[str, list[Any]], options: Options) -> Record:

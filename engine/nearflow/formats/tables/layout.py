@@ -31,7 +31,7 @@ _log = logging.getLogger("nearflow")
 class Column(NamedTuple):
     name: str
     holds: Holds
-    index: bool = False  # The file says that it is a saved index.
+    is_index: bool = False  # The file says that it is a saved index.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
         raise NearflowError(f"{file} has more than one column named {twice[0]!r}")
     fields = _roles(columns, options, file)
     others = [at for at, name in enumerate(names) if at not in fields and not _UNNAMED.fullmatch(name)]
-    free = [at for at in others if not (columns[at].index or _INDEX.fullmatch(names[at]))]
+    free = [at for at in others if not (columns[at].is_index or _INDEX.fullmatch(names[at]))]
     if "op" in fields.values():
         free = [at for at in free if names[at].lower() not in OPTION_FIELDS]
     chosen = _named(names, free, options, file) or _guessed(columns, free, options, file)
@@ -94,7 +94,7 @@ def _roles(columns: Sequence[Column], options: Options, file: str) -> dict[int, 
     if options.id_field not in roles.values():
         # An index of names identifies its rows. One of numbers only counts them, and would collide between files.
         for at, column in enumerate(columns):
-            if (column.index or _UNNAMED.fullmatch(column.name)) and column.holds == "text" and at not in roles:
+            if (column.is_index or _UNNAMED.fullmatch(column.name)) and column.holds == "text" and at not in roles:
                 return roles | {at: options.id_field}
     return roles
 

@@ -56,22 +56,29 @@ def _holds(kind: Any, options: Options) -> Holds:
     return "text" if kind in (pa.string(), pa.large_string(), pa.string_view()) else "other"
 
 
-def _batch_rows(metadata: Any) -> int:
-    """By values, not stored bytes: a page of zeros takes almost nothing on disk."""
-    group = max(map(metadata.row_group, range(metadata.num_row_groups)), key=lambda group: group.num_rows)
-    values = sum(group.column(at).num_values for at in range(group.num_columns))
-    size: int = max(8 * values, group.total_byte_size) // group.num_rows
-    return max(1, min(_BATCH_ROWS, CHUNK_BYTES // max(size, 1)))
+def _batch_rows(table: Any) -> int:
+    """By size in memory as well as on disk, where a page of zeros takes almost nothing."""
+    metadata = table.metadata
+    stored = sum(metadata.row_group(at).total_byte_size for at in range(metadata.num_row_groups))
+    size: int = max(8 * metadata.num_columns, stored // metadata.num_rows)
+    if lists := [
+        field.name for field in table.schema_arrow if _is_list(getattr(field.type, "storage_type", field.type))
+    ]:
+        first = next(table.iter_batches(16, columns=lists, use_threads=False))
+        size = max(size, first.nbytes // first.num_rows)
+    return max(1, min(_BATCH_ROWS, CHUNK_BYTES // size))
 
 
 def _parts(table: Any, layout: Layout, options: Options, name: str) -> Iterator[Part]:
-    done, rows = 0, _batch_rows(table.metadata)
+    done = 0
     try:
-        for batch in table.iter_batches(rows, use_threads=False):
+        for batch in table.iter_batches(_batch_rows(table), use_threads=False):
             fields = {field: _field(field, batch.column(at), options) for at, field in layout.fields.items()}
             lines = range(done + 1, (done := done + batch.num_rows) + 1)
             yield from parts_of(_vectors(batch, layout, options), fields, lines, options)
-    except (pa.ArrowException, OSError, ValueError, OverflowError, TypeError) as fault:
+        if done < table.metadata.num_rows:
+            raise ValueError("it has fewer rows than its footer says")
+    except (pa.ArrowException, OSError, ValueError, OverflowError, TypeError, StopIteration) as fault:
         raise NearflowError(f"{name} cannot be read after row {done:,}: {' '.join(str(fault).split())}") from None
 
 
@@ -80,9 +87,13 @@ def _vectors(batch: Any, layout: Layout, options: Options) -> Array | list[Any]:
         return _whole_vectors(batch.column(layout.vector), options)
     if not layout.coordinates:
         return [None] * batch.num_rows
-    matrix = np.stack([_numbers(batch.column(at)) for at in layout.coordinates]).T
+    chosen = batch.select(layout.coordinates)
+    if set(chosen.schema.types) in ({pa.float32()}, {pa.float64()}):
+        matrix = chosen.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+    else:
+        matrix = np.stack(list(map(_numbers, chosen.columns))).T
     if options.vectors == "sparse":
-        names = [batch.schema.field(at).name.strip() for at in layout.coordinates]
+        names = [name.strip() for name in chosen.schema.names]
         return named_values(np.where(np.isnan(matrix), 0, matrix), names)
     return np.ascontiguousarray(matrix)
 

@@ -68,8 +68,8 @@ class Scanner:
             if self._decimal_comma and any(b"." in text for text in texts):
                 return None
             texts = [text.translate(self._to_json) for text in texts]
-        # simdjson would flatten nested lists.
-        if any(b"[" in text or b"]" in text for text in texts):
+        # simdjson would flatten nested lists, and take a line break for a space.
+        if any(b"[" in text or b"]" in text or b"\r" in text for text in texts):
             return None
         try:
             rows = self._parser.parse(b"[[%b]]" % b"],[".join(texts))
@@ -77,4 +77,5 @@ class Scanner:
             values = np.frombuffer(rows.as_buffer(of_type="d"))  # type: ignore[union-attr]
         except (ValueError, TypeError, RuntimeError):
             return None
-        return values.reshape(len(texts), -1) if len(sizes) == 1 and len(values) else None
+        # Adding zero makes -0 and -0.0 alike, as the careful way does.
+        return values.reshape(len(texts), -1) + 0.0 if len(sizes) == 1 and len(values) else None
