@@ -1,14 +1,18 @@
 """No screen of the dot-product family drops a true neighbour, with cells or without."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from nearflow import metrics
+from nearflow.index import frame, tuning
 from nearflow.index.queries import NEVER, Queries
 from tests.index.model import Checked, churn, some_distances
 
 FAMILY = ["euclidean", "sqeuclidean", "cosine", "pearson", "dot", "tanimoto", "mahalanobis", "kl", "symmetric_kl"]
-ROWS = 2200
+ROWS = 1200
+LAYOUTS = [(cells, axes) for axes in ("chosen", "sieved", "narrow") for cells in ("always", "never")]
 
 
 def normal(rng, dim=40, count=ROWS):
@@ -43,9 +47,20 @@ FLOAT64 = {
 }
 
 
-@pytest.fixture(params=["always", "never"])
-def cells(request, monkeypatch):
-    monkeypatch.setenv("NEARFLOW_CELLS", request.param)
+def force(monkeypatch, layout):
+    """Cells on or off; and axes as the index would choose them, or a few arbitrary ones, with a sieve or without."""
+    cells, axes = LAYOUTS[layout % len(LAYOUTS)]
+    monkeypatch.setenv("NEARFLOW_CELLS", cells)
+
+    def tune(sample, *sizes):
+        chosen, dim = tuning.tune(sample, *sizes), sample.shape[1]
+        if axes == "chosen":
+            return chosen
+        width = (2 * dim + 2) // 3
+        turned = np.linalg.qr(np.random.default_rng(0).standard_normal((dim, width)))[0]
+        return replace(chosen, axes=turned, width=width, routed=min(width, 5), sieved=axes == "sieved")
+
+    monkeypatch.setattr(frame, "tune", tune)
 
 
 def metric_and_data(rng, name, data):
@@ -67,20 +82,35 @@ def check_static(rng, name, data, standing):
     checked.check(Queries(queries, np.full(13, NEVER) if standing else rng.choice([1, 10, 100], 13)))
 
 
-@pytest.mark.parametrize("standing", [False, True])
 @pytest.mark.parametrize("name", FAMILY)
-def test_hard_data_is_searched_exactly(name, standing, cells):
-    for seed, (dtype, cases) in enumerate([(np.float32, HARD), (np.float64, FLOAT64)]):
-        for case, make in cases.items():
-            print("case:", case, dtype)
-            rng = np.random.default_rng(seed)
-            check_static(rng, name, make(rng).astype(dtype), standing)
+def test_hard_data_is_searched_exactly(name, monkeypatch):
+    cases = [
+        (case, dtype, cases[case]) for dtype, cases in [(np.float32, HARD), (np.float64, FLOAT64)] for case in cases
+    ]
+    for number, (case, dtype, make) in enumerate(cases, start=FAMILY.index(name)):
+        rng = np.random.default_rng(number)
+        data = make(rng).astype(dtype)
+        for layout, standing in (number, False), (number + 3, False), (number + 1, True):
+            print(case, dtype, layout, standing)
+            force(monkeypatch, layout)
+            check_static(rng, name, data, standing)
 
 
 @pytest.mark.parametrize("standing", [False, True])
 @pytest.mark.parametrize("name", FAMILY)
-def test_a_drifting_stream_is_searched_exactly(name, standing, cells):
-    rng = np.random.default_rng(FAMILY.index(name))
+def test_a_drifting_stream_is_searched_exactly(name, standing, monkeypatch):
+    number = FAMILY.index(name) + standing
+    force(monkeypatch, number)
+    rng = np.random.default_rng(number)
     phases = [normal(rng, 24, 3000) * 0.7 ** rng.permutation(24) * size + normal(rng, 24, 1) for size in (1, 1e3, 1e-2)]
     metric, data = metric_and_data(rng, name, np.concatenate(phases).astype(np.float32))
     churn(rng, Checked(metric, "dense", 24, standing=standing), data, window=2500, keys=rng.choice([1, 5]), asked=12)
+
+
+@pytest.mark.parametrize("dim", [100, 1100])
+def test_wide_vectors_get_fitted_axes_and_are_searched_exactly(dim):
+    rng = np.random.default_rng(dim)
+    data = (normal(rng, 30, 12_000) * 0.9 ** np.arange(30) @ normal(rng, dim, 30) + normal(rng, dim, 12_000)).astype(
+        np.float32
+    )
+    check_static(rng, "euclidean", data, standing=False)

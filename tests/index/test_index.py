@@ -23,3 +23,11 @@ def test_a_churning_index_answers_like_a_sort_of_all_distances(kind, keys, stand
         "bits": ("hamming", 72, rng.integers(256, size=(6000, 9), dtype=np.uint8)),
     }[kind]
     churn(rng, Checked(metrics.get(name), kind, dim, standing=standing), data, window=1500, keys=keys)
+
+
+@pytest.mark.parametrize("keys", [1, 4])
+@pytest.mark.parametrize("window", [5, 120])
+def test_a_window_much_shorter_than_its_batches_is_searched_exactly(window, keys):
+    rng = np.random.default_rng(window)
+    data = rng.standard_normal((5000, 8)).astype(np.float32)
+    churn(rng, Checked(metrics.get("cosine"), "dense", 8), data, window=window, keys=keys, asked=100)

@@ -36,7 +36,11 @@ def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: float
     vectors, asked = rows.storage.asked(queries.vectors)
     count = len(vectors)
     asks = np.zeros(count, ASK)
-    asks["k"], asks["at"] = queries.k, NEVER - 1 if queries.at is None else queries.at
+    # At NEVER a query sees every row, without reading when it was born or died.
+    asks["k"], asks["at"] = (
+        queries.k,
+        NEVER - bool(len(rows.dying)) if queries.at is None else np.minimum(queries.at, NEVER - 1),
+    )
     masks = [np.ascontiguousarray(mask, np.bool_) for mask in queries.masks]
     groups = [np.ascontiguousarray(column, np.int64) for column in queries.groups]
     if queries.mask_of is not None:

@@ -5,11 +5,12 @@ present rows, and one that has dwindled is shared out among its neighbours. Each
 Where cells would not pay, the size aimed for is unlimited and a space has just one.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nearflow.index import itinerary
+from nearflow.index import itinerary, sieve
 from nearflow.index.atlas import Atlas
 from nearflow.index.batch import Batch
 from nearflow.index.chains import Chains
@@ -19,8 +20,10 @@ from nearflow.index.compiling import address_of
 from nearflow.index.frame import Frame
 from nearflow.index.generations import FEWEST
 from nearflow.index.memory import lengthened
+from nearflow.index.refine import SIEVE_SIGNATURE, Sieve
 from nearflow.index.rows import Rows
 from nearflow.index.screen import LANES, TILE_SIGNATURE
+from nearflow.index.storage import DenseStorage
 from nearflow.index.tile import tile
 from nearflow.index.walk import new_walk
 from nearflow.vectors import Array
@@ -39,13 +42,23 @@ class Cells:
         self._atlas = Atlas(-(-width // CHUNK) * CHUNK, frame.tuning.routed)
         self._history = np.zeros((0, 3), np.int64)  # by cell
         self._random = np.random.default_rng(0)
+        # A row is in one layout at a time, so layouts share the sieve's codes. One that loses them does without.
+        if not frame.tuning.sieved:
+            rows.codes = None
+        elif not rows.codes:
+            rows.codes = DenseStorage(sieve.code_bytes(frame.dim, as_rows=True), np.uint8)
+            rows.codes.reserve(rows.size, 0)
+        self._codes = rows.codes
 
     def add(self, rows: Array) -> None:
         places = self._rows.places[rows]
         if (homeless := self._atlas.cells_in(places) == 0).any():
             self._found(rows[homeless], places[homeless])
         for some in self._rows.in_steps(rows if len(rows) < 4096 else self._random.permutation(rows)):
-            cells = self._place(some, self._points(some))
+            points = self._points(some, fine=bool(self._codes))
+            if self._codes:
+                self._codes.put(some, points.fine)
+            cells = self._place(some, points)
             np.add.at(self._history[:, _TAKEN], cells, 1)
             counts, capacities = self.chains.links.counts[cells], self._history[cells, _CAPACITY]
             if (due := (counts > capacities) | (self._history[cells, _TAKEN] > _TURNOVERS * capacities)).any():
@@ -55,6 +68,13 @@ class Cells:
         points = self._frame.queries(np.asarray(batch.vectors))
         probes = new_probes(points, self._frame.shape)
         walk = new_walk(self._tile, 0, probes, batch.pairs)
+        if self._codes and self._codes is self._rows.codes:
+            rows, asked = (
+                (self._codes.operand().values, self._codes.row_bytes),
+                (points.fine.ctypes.data, points.fine.shape[1]),
+            )
+            second = Sieve(address_of(sieve.sift, SIEVE_SIGNATURE), *rows, *asked)
+            batch = replace(batch, search=batch.search._replace(sieve=second))
         itinerary.scan(batch, queries, walk, self.chains.links, self._atlas.chart, self._coding, points.bodies)
 
     def suits(self, sample: Any) -> bool:
@@ -77,9 +97,9 @@ class Cells:
             self.add(rows[housed])
         return rows[~housed]
 
-    def _points(self, rows: Array) -> Points:
+    def _points(self, rows: Array, fine: bool = False) -> Points:
         parts = [
-            self._frame.rows(np.asarray(self._rows.storage.take(some)), self._rows.radii_of(some))
+            self._frame.rows(np.asarray(self._rows.storage.take(some)), self._rows.radii_of(some), fine=fine)
             for some in self._rows.in_steps(rows)
         ]
         return parts[0] if len(parts) == 1 else Points(*map(np.concatenate, zip(*parts, strict=True)))

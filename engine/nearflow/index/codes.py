@@ -49,18 +49,20 @@ class Points(NamedTuple):
 
     bodies: Array  # float32
     terms: Array  # float64
+    fine: Array  # uint8: the sieve's codes or probes, if it has one.
 
 
 class Coding(NamedTuple):
     shrink: float  # What is left of a squared length after it gives way.
     balance: float  # λ
-    longest: float  # Codes this long before rounding still have squares that sum to at most SUM_MAX after it.
+    longest: float  # Once rounded, codes this long have squares that sum to at most an accumulator's greatest value.
+    modulus: int  # Of an accumulator.
 
 
-def coding_for(width: int) -> Coding:
-    longest = math.sqrt(SUM_MAX) * 0.999 - math.sqrt(width) / 2
-    usual_error = max(0.002 * width**0.3, math.sqrt(width / 12) / longest)
-    return Coding(1 - 6e-5 - 2e-8 * width, 1 / usual_error, longest)
+def coding_for(width: int, sum_max: int = SUM_MAX) -> Coding:
+    longest = math.sqrt(sum_max) * 0.999 - math.sqrt(width) / 2
+    usual_error = max(min(0.002 * width**0.3, 0.008), math.sqrt(width / 12) / longest)
+    return Coding(1 - 6e-5 - 2e-8 * width, 1 / usual_error, longest, 2 * sum_max + 2)
 
 
 @intrinsic
@@ -125,19 +127,27 @@ def aim(coding: Coding, body: Array, centre: Array, probe: int) -> None:
     pointer(probe + AT_SCALE, np.float32)[0] = -2 * scale
     pointer(probe + AT_PLAY, np.float32)[0] = -2 * play
     pointer(probe + AT_LENGTH, np.float32)[0] = length
-    pointer(probe + AT_START, np.uint32)[0] = (-LIMIT * total) & (2 * SUM_MAX + 1)
+    pointer(probe + AT_START, np.uint32)[0] = (-LIMIT * total) & (coding.modulus - 1)
+
+
+@inner
+def sketch_one(
+    coding: Coding, body: Array, centre: Array, tail: float, terms: Array, scratch: int, target: int, size: int
+) -> None:
+    """Write a row's sketch of `size` bytes."""
+    scale, play, length, _ = _encode(coding, body, centre, tail, scratch)
+    reals, stored = pointer(target, np.float32), pointer(target + 4 * ROW_TERMS, np.uint8)
+    reals[BASE], reals[SCALE], reals[PLAY], reals[RATE] = length - terms[SPARE], scale, play, terms[SLOPE]
+    for j in range(size - 4 * ROW_TERMS):
+        stored[j] = pointer(scratch, np.int8)[j] + LIMIT
 
 
 @compiled
-def sketch(coding: Coding, points: Points, centres: Array, cells: Array, codes: Array, words: Array) -> None:
-    """Fill a row of `words` for each point, relative to the centre of its cell. `codes` is scratch."""
+def sketch(coding: Coding, points: Points, centres: Array, cells: Array, scratch: Array, words: Array) -> None:
+    """Fill a row of `words` for each point, relative to the centre of its cell."""
     for i in range(len(cells)):
-        terms, reals = points.terms[i], pointer(address(words[i]), np.float32)
-        scale, play, length, _ = _encode(coding, points.bodies[i], centres[cells[i]], terms[TAIL], address(codes))
-        reals[BASE], reals[SCALE], reals[PLAY], reals[RATE] = length - terms[SPARE], scale, play, terms[SLOPE]
-        stored = pointer(address(words[i]) + 4 * ROW_TERMS, np.uint8)
-        for j in range(4 * (words.shape[1] - ROW_TERMS)):
-            stored[j] = codes[j] + LIMIT
+        body, terms, size = points.bodies[i], points.terms[i], 4 * words.shape[1]
+        sketch_one(coding, body, centres[cells[i]], terms[TAIL], terms, address(scratch), address(words[i]), size)
 
 
 def new_probes(points: Points, shape: int) -> Array:

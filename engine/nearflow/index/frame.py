@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from nearflow.index import sieve
 from nearflow.index.codes import CHUNK, GROWTH, POINT_TERMS, ROUNDING, SLOPE, SPARE, TAIL, Points
-from nearflow.index.compiling import summing
+from nearflow.index.compiling import compiled, summing
 from nearflow.index.embedding import FLAT, TANIMOTO, Embedding, shaped, squares
 from nearflow.index.native import pointer
 from nearflow.index.tuning import tune
@@ -35,16 +36,17 @@ class Frame:
             self._centre = points.mean(axis=0)
             points -= self._centre
             self._unit = float(np.clip(1 / (np.abs(points).max() or 1.0), 1e-100, 1e100))
-            self.tuning = tune((points * self._unit).astype(np.float32), size, approximate)
+            self.tuning = tune((points * self._unit).astype(np.float32), size, sample[0].nbytes, approximate)
         self._padded = -(-self.tuning.width // CHUNK) * CHUNK
+        self.dim, self._sieve_coding = len(self._centre), sieve.sieve_coding(len(self._centre))
         self.shape = FLAT if standing else self._embedding.shape
         self._spreads = self._spreads_of(sample)
 
-    def rows(self, vectors: Array, radii: Array | None) -> Points:
-        return self._points(vectors, self._standing, radii)
+    def rows(self, vectors: Array, radii: Array | None, *, fine: bool = False) -> Points:
+        return self._points(vectors, True, radii, fine)
 
     def queries(self, vectors: Array) -> Points:
-        return self._points(vectors, not self._standing, None)
+        return self._points(vectors, False, None, self.tuning.sieved)
 
     def suits(self, sample: Array) -> bool:
         now, then = self._spreads_of(sample), self._spreads
@@ -52,31 +54,39 @@ class Frame:
 
     def _spreads_of(self, sample: Array) -> tuple[float, float]:
         """The median squared length, and the median share of it that is in the tail."""
-        bodies, terms = self.rows(sample[:256], None)
+        bodies, terms, _ = self.rows(sample[:256], None)
         lengths = squares(bodies) + terms[:, TAIL] + _UNDERFLOW
         return float(np.median(lengths)), float(np.median(terms[:, TAIL] / lengths))
 
-    def _points(self, vectors: Array, as_query: bool, radii: Array | None) -> Points:
-        points = Points(np.zeros((len(vectors), self._padded), np.float32), np.zeros((len(vectors), POINT_TERMS)))
-        step, axes = max(_STEP_VALUES // len(self._centre), 64), self.tuning.axes
+    def _points(self, vectors: Array, as_rows: bool, radii: Array | None, fine: bool) -> Points:
+        count, dim = len(vectors), len(self._centre)
+        codes = np.empty((count, sieve.code_bytes(dim, as_rows) if fine else 0), np.uint8)
+        points = Points(np.zeros((count, self._padded), np.float32), np.zeros((count, POINT_TERMS)), codes)
+        step, axes = min(max(_STEP_VALUES // dim, 64), count), self.tuning.axes
+        offsets, wholes = np.empty((step, dim)), np.zeros((step + 2, sieve.padded(dim) if fine else 0), np.float32)
         with np.errstate(all="ignore"):
-            for start in range(0, len(vectors), step):
-                part = slice(start, start + step)
-                embedded, spare, rate = self._embedding.embed(vectors[part], as_query)
-                terms = points.terms[part]
-                if radii is not None:  # A standing row's bound is known, so it joins the spare.
-                    bounds = shaped(self._embedding.shape, radii[part])
-                    terms[:, SPARE] = (spare + rate * bounds) * self._unit**2
-                    terms[:, SLOPE] = np.maximum(bounds, 0) if self._embedding.shape == TANIMOTO else 0
-                else:
-                    terms[:, SPARE] = spare * self._unit**2
-                    terms[:, GROWTH if self._standing else SLOPE] = rate * self._unit**2
-                offsets = np.empty(embedded.shape)
-                _centre(embedded.ctypes.data, embedded.itemsize, self._centre, self._unit, offsets, terms)
-                _split(
-                    offsets if axes is None else offsets @ axes, points.bodies[part], terms, as_query == self._standing
+            for start in range(0, count, step):
+                bodies, terms, codes = (column[start : start + step] for column in points)
+                embedded = self._embed(
+                    vectors[start : start + step], as_rows, radii if radii is None else radii[start:], terms
                 )
+                _centre(embedded.ctypes.data, embedded.itemsize, self._centre, self._unit, offsets, wholes, terms)
+                _split(offsets if axes is None else offsets[: len(terms)] @ axes, bodies, wholes, terms, as_rows)
+                if fine:
+                    sieve.encode(self._sieve_coding, wholes, terms, self.shape, as_rows, codes, wholes[step:])
         return points
+
+    def _embed(self, vectors: Array, as_rows: bool, radii: Array | None, terms: Array) -> Array:
+        """Return the embedded points, and fill in their terms."""
+        points, spare, rate = self._embedding.embed(vectors, as_query=as_rows == self._standing)
+        if radii is None:
+            terms[:, SPARE] = spare * self._unit**2
+            terms[:, GROWTH if self._standing else SLOPE] = rate * self._unit**2
+        else:  # A standing row's bound is known, so it joins the spare.
+            bounds = shaped(self._embedding.shape, radii[: len(terms)])
+            terms[:, SPARE] = (spare + rate * bounds) * self._unit**2
+            terms[:, SLOPE] = np.maximum(bounds, 0) if self._embedding.shape == TANIMOTO else 0
+        return np.ascontiguousarray(points)
 
 
 def _typical(points: Array) -> Array:
@@ -89,10 +99,12 @@ def _typical(points: Array) -> Array:
 
 
 @summing
-def _centre(address: int, itemsize: int, centre: Array, unit: float, offsets: Array, terms: Array) -> None:
-    """Fill `offsets` from the matrix of float32 or float64 at an address, and put their squared lengths in TAIL."""
-    for i in range(len(offsets)):
-        offset, start, total = offsets[i], address + i * len(centre) * itemsize, 0.0
+def _centre(
+    address: int, itemsize: int, centre: Array, unit: float, offsets: Array, wholes: Array, terms: Array
+) -> None:
+    """Fill `offsets`, and `wholes` if it has columns, from the matrix at an address. Their squared lengths go in TAIL."""
+    for i in range(len(terms)):
+        offset, whole, start, total = offsets[i], wholes[i], address + i * len(centre) * itemsize, 0.0
         if itemsize == 4:
             for j in range(len(centre)):
                 offset[j] = pointer(start, np.float32)[j] - centre[j]
@@ -102,26 +114,27 @@ def _centre(address: int, itemsize: int, centre: Array, unit: float, offsets: Ar
         for j in range(len(centre)):
             offset[j] *= unit
             total += offset[j] * offset[j]
+        for j in range(min(len(centre), len(whole))):
+            whole[j] = offset[j]
         terms[i, TAIL] = total
 
 
-@summing
-def _split(projected: Array, bodies: Array, terms: Array, as_rows: bool) -> None:
+@compiled
+def _split(projected: Array, bodies: Array, wholes: Array, terms: Array, as_rows: bool) -> None:
     """Round the bodies, leave in TAIL what they lack, and widen the spares by all the rounding so far."""
-    for i in range(len(projected)):
+    for i in range(len(terms)):
         whole, body = terms[i, TAIL], 0.0
         spare, rates = terms[i, SPARE], terms[i, GROWTH] + (terms[i, SLOPE] if as_rows else 0.0)
         if not (whole < _WILD and abs(spare) < _WILD and rates < _WILD):
             terms[i, TAIL], terms[i, SPARE], terms[i, SLOPE], terms[i, GROWTH] = 0.0, np.inf, 0.0, 0.0
+            for j in range(wholes.shape[1]):
+                wholes[i, j] = 0.0
             continue
         for j in range(projected.shape[1]):
             bodies[i, j] = projected[i, j]
             body += projected[i, j] * projected[i, j]
+        # The tail is rounded up for the sake of the play, and the spare takes that back for the length.
         terms[i, TAIL] = max(whole - body, 0.0) + _FLOAT64 * whole
-        # The tail was rounded up for the sake of the play, and that is taken back here for the length.
-        terms[i, SPARE] = (
-            spare + (ROUNDING if as_rows else 1e-14) * abs(spare) + (3 * _FLOAT64 + _FLOAT32) * whole + _UNDERFLOW
-        )
-        terms[i, GROWTH] *= 1 + ROUNDING
-        if as_rows:
-            terms[i, SLOPE] *= 1 + ROUNDING
+        rounding = (ROUNDING if as_rows else 1e-14) * abs(spare) + (3 * _FLOAT64 + _FLOAT32) * whole
+        terms[i, SPARE] = spare + rounding + _UNDERFLOW
+        terms[i, SLOPE if as_rows else GROWTH] *= 1 + ROUNDING

@@ -6,12 +6,14 @@ until the space has enough of them to be worth sketching. So small spaces and si
 """
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
 
 from nearflow.index import loose
 from nearflow.index.batch import opened
+from nearflow.index.brief import answer_brief
 from nearflow.index.narrow import answer_narrow
 from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
 from nearflow.index.recall import Audit
@@ -50,6 +52,9 @@ class Index:
         self._loose = loose.new_chains()
         self._finder: Finder | None = None
         self._ripe = _FIRST_SCREENED if self._kernel else math.inf
+        # While most rows die within their batch, new ones are screened only if they outlive it or a query needs it.
+        self._fleeting = self._overdue = False
+        self._lock = threading.Lock()
 
     @property
     def born(self) -> Array:
@@ -98,6 +103,9 @@ class Index:
             if self._finder:
                 self._finder.remove(dead)
             self._rows.free(dead)
+            self._fleeting = len(dead) > 2 * len(self._rows)
+        if self._overdue:
+            self._screen_ripe()
         if self._finder and len(returned := self._finder.tidy()):
             self._admit(returned)
         if not self._rows.wasteful():
@@ -126,18 +134,23 @@ class Index:
         return self.search(Queries(vectors, np.full(len(vectors), NEVER), at, spaces))
 
     def _admit(self, rows: Array) -> None:
-        if self._loose.insert(rows, self._rows.places[rows].astype(np.int64)) < self._ripe:
-            return
-        if not self._finder:
+        if self._loose.insert(rows, self._rows.places[rows].astype(np.int64)) >= self._ripe:
+            self._overdue = True
+            if not self._fleeting:
+                self._screen_ripe()
+
+    def _screen_ripe(self) -> None:
+        """Hand the finder the loose rows of each space that has enough."""
+        if not self._finder and self._loose.links.counts.max(initial=0) >= self._ripe:
             from nearflow.index.choice import finder_for  # A small index never loads the screens.
 
             self._finder = finder_for(self._metric, self._kind, self._rows, approximate=bool(self._audit))
             self._ripe = _SCREENED if self._finder else math.inf
-        if self._finder:
-            ripe = self._loose.take(np.flatnonzero(self._loose.links.counts >= self._ripe))
+        if self._finder and len(ripe := self._loose.take(np.flatnonzero(self._loose.links.counts >= self._ripe))):
             if self._loose.room() > 4 * len(self._loose) + 2**16:
                 self._repack_loose()
             self._finder.add(ripe)
+        self._overdue = False
 
     def _repack_loose(self) -> None:
         rows = self._loose.members(np.flatnonzero(self._loose.links.counts))[::-1].copy()
@@ -150,13 +163,19 @@ class Index:
             if queries.spaces is not None:
                 waiting = waiting[batch.places[waiting].argsort(kind="stable")]
                 waiting = waiting[batch.places[waiting] >= 0]
+            if self._kernel and len(waiting) >= _SCREENED and 3 * len(self._rows.dying) > 2 * len(self._rows):
+                waiting = answer_brief(batch, self._rows, waiting)
+            if self._overdue and len(waiting):
+                with self._lock:
+                    if self._overdue:
+                        self._screen_ripe()
             if queries.mask_of is not None and self._finder:
                 waiting = answer_narrow(batch, self._rows, queries.masks, queries.mask_of, waiting)
             if self._finder and len(waiting):
                 self._finder.scan(batch, waiting)
             if not self._kernel:
                 loose.scan_vectorized(self._loose, batch, waiting, self._rows, self._metric, self._kind)
-            elif len(self._loose):
+            elif len(self._loose) and len(waiting):
                 loose.scan(self._loose, batch, waiting)
             if math.isnan(batch.search.bounds.max(initial=0.0)):
                 raise self._metric.failure()

@@ -10,6 +10,7 @@ import numpy as np
 from nearflow.vectors import Array
 
 _PIECE = 2**21  # A huge page.
+_OVERREAD = 64  # A SIMD load may run this far past the last entry.
 
 
 def lengthened(array: Array, length: int, fill: int = 0) -> Array:
@@ -50,7 +51,7 @@ class Paged:
             self._pages.madvise(mmap.MADV_DONTNEED, start)
 
     def _map(self, length: int) -> None:
-        size = max(length * self._entry_bytes, 1)
+        size = length * self._entry_bytes + _OVERREAD
         self._pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
         if size >= 4 * _PIECE:
             with suppress(AttributeError, OSError):  # Huge pages speed up scattered reads, where the system has them.

@@ -43,8 +43,16 @@ def accumulate(simd: Simd, total: ir.Value, row: ir.Value, query: ir.Value) -> i
 
 
 def finish(simd: Simd, total: ir.Value) -> ir.Value:
-    """The dot products as floats. Without VNNI a lane is two 16-bit sums."""
+    """The dot products as floats. Without VNNI a lane is two 16-bit sums, which are added modulo 2¹⁶."""
     b = simd.builder
     if ISA != "vnni":
         total = b.ashr(b.add(total, b.shl(total, simd.ints(16))), simd.ints(16))
     return b.sitofp(total, simd.reals)
+
+
+def widened(simd: Simd, products: ir.Value) -> ir.Value:
+    """What one `accumulate` added to zeros, as 32-bit integers, for sums that SUM_MAX does not bound."""
+    if ISA == "vnni":
+        return products
+    b, half = simd.builder, simd.ints(16)
+    return b.add(b.ashr(b.shl(products, half), half), b.ashr(products, half))

@@ -7,16 +7,36 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from nearflow.index.compiling import compiled, inner
 from nearflow.index.heaps import keep
-from nearflow.index.native import CACHE_LINE, call, pointer, prefetch
+from nearflow.index.native import CACHE_LINE, address, call, pointer, prefetch
+from nearflow.index.queries import NEVER
 from nearflow.index.storage import Operand
 from nearflow.vectors import Array
 
 PAIRS = 512  # A good length for a buffer of candidates.
-_AHEAD = 4  # Vectors on their way from memory while one is measured.
-_FETCHED_BYTES = 1024  # Of each; the hardware sees the rest coming.
+_AHEAD = 3  # Vectors on their way from memory while one is measured.
+_FETCHED_BYTES = 4096  # Of each; the hardware sees the rest coming.
+
+
+class Sieve(NamedTuple):
+    """A further screen, for single rows: a C function of SIEVE_SIGNATURE, or 0, and its first four arguments.
+
+    The others are the bounds, pairs and their count. It moves the pairs that pass to the front, and counts them.
+    """
+
+    sift: int = 0
+    rows: int = 0
+    row_bytes: int = 0
+    probes: int = 0
+    probe_bytes: int = 0
+
+
+SIEVE_SIGNATURE = types.int64(
+    *[types.int64] * 4, types.CPointer(types.float64), types.CPointer(types.int64), types.int64
+)
 
 
 class Search(NamedTuple):
@@ -32,6 +52,7 @@ class Search(NamedTuple):
     asked: Operand
     kernel: int
     params: int
+    sieve: Sieve = Sieve()
 
 
 @inner
@@ -44,16 +65,19 @@ def _vector(operand: Operand, i: int) -> tuple[int, int, int]:
 
 
 @inner
+def _unmasked(ask: Any, row: int) -> bool:
+    return not ask.mask or bool(pointer(ask.mask, np.uint8)[row])
+
+
+@inner
 def _eligible(search: Search, ask: Any, row: int) -> bool:
-    if ask.mask and not pointer(ask.mask, np.uint8)[row]:
-        return False
     low, high = ask.excluded_start, ask.excluded_end
     while low < high:
         middle = (low + high) >> 1
         if search.excluded[middle] == row:
             return False
         low, high = (middle + 1, high) if search.excluded[middle] < row else (low, middle)
-    return bool((search.born[row] <= ask.at) & (ask.at < search.died[row]))
+    return ask.at == NEVER or bool((search.born[row] <= ask.at) & (ask.at < search.died[row]))
 
 
 @inner
@@ -68,17 +92,26 @@ def _judge(search: Search, q: int, row: int, distance: float) -> None:
 @compiled
 def refine(search: Search, pairs: Array, count: int) -> None:
     """Consider the first `count` (query, row) pairs, an int64 matrix, which this overwrites."""
-    left = 0
+    left, sieve = 0, search.sieve
     for i in range(count):
         q, row = pairs[i, 0], pairs[i, 1]
         pairs[left, 0], pairs[left, 1] = q, row
+        left += _unmasked(search.asks[q], row) & (not math.isnan(search.bounds[q]))
+    if sieve.sift:
+        codes = sieve.rows, sieve.row_bytes, sieve.probes, sieve.probe_bytes
+        left = call(sieve.sift, np.int64, (*codes, address(search.bounds), address(pairs), left))
+    count, left = left, 0
+    for i in range(count):
+        q, row = pairs[i, 0], pairs[i, 1]
+        pairs[left, 0], pairs[left, 1] = q, row
+        prefetch(_vector(search.stored, row)[0])
         left += _eligible(search, search.asks[q], row)
     for i in range(-_AHEAD, left):
         if i + _AHEAD < left:
             values, _, length = _vector(search.stored, pairs[i + _AHEAD, 1])
             for offset in range(0, min(length * search.stored.itemsize, _FETCHED_BYTES), CACHE_LINE):
                 prefetch(values + offset)
-        if i >= 0:
+        if i >= 0 and not math.isnan(search.bounds[pairs[i, 0]]):
             q, row = pairs[i, 0], pairs[i, 1]
             a, b = _vector(search.asked, q), _vector(search.stored, row)
             if len(search.radii):
@@ -103,5 +136,10 @@ def accept(search: Search, queries: Array, rows: Array, distances: Array) -> Non
     """Like `refine_all`, given the matrix of distances."""
     for i in range(len(queries)):
         for j in range(len(rows)):
-            if not distances[i, j] > search.bounds[queries[i]] and _eligible(search, search.asks[queries[i]], rows[j]):
-                _judge(search, queries[i], rows[j], distances[i, j])
+            q, row = queries[i], rows[j]
+            if (
+                not distances[i, j] > search.bounds[q]
+                and _unmasked(search.asks[q], row)
+                and _eligible(search, search.asks[q], row)
+            ):
+                _judge(search, q, row, distances[i, j])

@@ -24,6 +24,7 @@ class Rows:
         else:
             assert dim is not None, "only sparse vectors have no size"
             self.storage = DenseStorage(-(-dim // 8), np.uint8) if kind == "bits" else DenseStorage(dim, dtype)
+        self.codes: DenseStorage | None = None  # What a screen keeps by row number, so that it moves with the rows.
         self.spaces = Spaces()
         self.standing = standing
         self.born, self.died = np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -44,7 +45,9 @@ class Rows:
             rows = np.concatenate([rows, np.arange(used, self.size)])
             self.born, self.died = lengthened(self.born, self.size), lengthened(self.died, self.size)
             self.places = lengthened(self.places, self.size, -1)
-        self.storage.put(rows, vectors, used, self.size)
+        for storage in filter(None, (self.storage, self.codes)):
+            storage.reserve(self.size, used)
+        self.storage.put(rows, vectors)
         self.born[rows], self.died[rows], self.places[rows] = born, NEVER, self.spaces.enter(spaces, count)
         if self.standing:
             self.radii = lengthened(self.radii, self.size)
@@ -80,7 +83,8 @@ class Rows:
         targets, sources = self._free[self._free < size], size + np.flatnonzero(self.places[size : self.size] >= 0)
         old = np.arange(size)
         old[targets] = sources
-        self.storage.compact(sources, targets, size)
+        for storage in filter(None, (self.storage, self.codes)):
+            storage.compact(sources, targets, size)
         self.born, self.died, self.places = self.born[old], self.died[old], self.places[old]
         if self.standing:
             self.radii = self.radii[old]

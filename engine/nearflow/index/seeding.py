@@ -10,17 +10,18 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from nearflow.index.chains import Links
-from nearflow.index.codes import RATE
+from nearflow.index.codes import AT_GROWTH, AT_LIMIT, RATE, ROUNDING
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address
+from nearflow.index.native import address, pointer
 from nearflow.index.refine import Search, refine
-from nearflow.index.screen import LANES, RUN
+from nearflow.index.screen import LANES
 from nearflow.index.simd import Simd
 from nearflow.index.tile import LINE, set_bound, within_bound
-from nearflow.index.walk import Walk, filled_lanes, load_run, propose, run_tile
+from nearflow.index.walk import LONGEST_RUN, Walk, filled_lanes, load_run, propose, run_tile
 from nearflow.vectors import Array
 
 SEEDED = 8  # Queries at a time.
@@ -28,33 +29,46 @@ SEEDED = 8  # Queries at a time.
 
 def new_scores() -> Array:
     """Scratch: a row for each query, and one for minima."""
-    return np.empty((SEEDED + 1, RUN * LANES), np.float32)
+    return np.empty((SEEDED + 1, LONGEST_RUN * LANES), np.float32)
 
 
 @intrinsic
-def _due(_: Any, scores: Any, block: Any, probe: Any, least: Any, most: Any) -> Any:
-    """A bit for each row of a block that scores from `least` to below `most`, and is within the probe's bound."""
+def _between(_: Any, scores: Any, least: Any, most: Any) -> Any:
+    """A bit for each row of a block that scores from `least` to below `most`."""
+
+    def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        simd = Simd(b, LANES)
+        scores, least, most = simd.load(args[0], simd.reals), simd.splat(args[1]), simd.splat(args[2])
+        return simd.bits(b.and_(b.fcmp_ordered(">=", scores, least), b.fcmp_ordered("<", scores, most)))
+
+    return types.int64(types.int64, types.float32, types.float32), emit
+
+
+@intrinsic
+def _passing(_: Any, scores: Any, block: Any, probe: Any) -> Any:
+    """A bit for each row of a block that is within the probe's bound."""
 
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         simd = Simd(b, LANES)
         scores, rates = simd.load(args[0], simd.reals), simd.load(simd.at(args[1], RATE, LINE), simd.reals)
-        inside = b.and_(
-            *(b.fcmp_ordered(sign, scores, simd.splat(end)) for sign, end in zip((">=", "<"), args[3:], strict=True))
-        )
-        return simd.bits(b.and_(inside, within_bound(simd, args[2], scores, rates)))
+        return simd.bits(within_bound(simd, args[2], scores, rates))
 
-    return types.int64(types.int64, types.int64, types.int64, types.float32, types.float32), emit
+    return types.int64(types.int64, types.int64, types.int64), emit
 
 
 @intrinsic
-def _lower(_: Any, minima: Any, first: Any, second: Any) -> Any:
-    """Write the lesser of two blocks of scores."""
+def _lower(_: Any, minima: Any, scores: Any, count: Any, stride: Any) -> Any:
+    """Write the least score in each lane of `count` blocks."""
 
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> None:
         simd = Simd(b, LANES)
-        simd.store(args[0], simd.pick("<", simd.load(args[1], simd.reals), simd.load(args[2], simd.reals)))
 
-    return types.void(types.int64, types.int64, types.int64), emit
+        def step(i: ir.Value, least: ir.Value) -> list[ir.Value]:
+            return [simd.pick("<", least, simd.load(simd.at(args[1], i, args[3]), simd.reals))]
+
+        simd.store(args[0], simd.loop(args[2], [simd.reals(math.inf)], step)[0])
+
+    return types.void(types.int64, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic
@@ -71,10 +85,9 @@ def _cut(scores: Array, blocks: int, wanted: int, minima: Array) -> Any:
     """A score that `wanted` rows or a few more are below, or infinity. Looks only at the minima of groups of rows."""
     lines = min(wanted // (LANES // 2) + 1, blocks)
     for line in range(lines):
-        target, source = address(minima) + line * LINE, address(scores) + line * LINE
-        _lower(target, source, source)
-        for block in range(line + lines, blocks, lines):
-            _lower(target, target, address(scores) + block * LINE)
+        _lower(
+            address(minima) + line * LINE, address(scores) + line * LINE, (blocks - line - 1) // lines + 1, lines * LINE
+        )
     low, high = np.float32(-math.inf), np.float32(math.inf)
     for pivot in minima[: lines * LANES]:
         if lines == 1 or low < pivot < high:  # For one line, counting costs less than a mispredicted branch.
@@ -86,26 +99,53 @@ def _cut(scores: Array, blocks: int, wanted: int, minima: Array) -> Any:
     return high
 
 
+@inner
+def _ceiling(probe: int, bound: float, most: Any) -> Any:
+    """Set a probe's bound, and lower `most` to just above the scores that can pass, where that is one number."""
+    set_bound(probe, bound)
+    limit = pointer(probe + AT_LIMIT, np.float32)[0]
+    if pointer(probe + AT_GROWTH, np.float32)[0] == 0 and limit > -math.inf:
+        return min(most, np.float32(limit + abs(limit) * ROUNDING + 1e-30))
+    return most
+
+
+@inner
+def _round(search: Search, walk: Walk, links: Links, blocks: int, q: int, scores: Array, least: Any, most: Any) -> None:
+    probe, count = walk.probes + q * walk.probe_bytes, 0
+    most = _ceiling(probe, search.bounds[q], most)
+    for start in range(0, blocks, 32):
+        hit = 0
+        for b in range(min(32, blocks - start)):
+            hit |= np.int64(_between(address(scores) + (start + b) * LINE, least, most) != 0) << b
+        while hit:
+            b = start + trailing_zeros(hit)
+            hit &= hit - 1
+            bits = _between(address(scores) + b * LINE, least, most)
+            if pointer(probe + AT_GROWTH, np.float32)[0]:
+                bits &= _passing(address(scores) + b * LINE, walk.addresses[b], probe)
+            count = propose(walk.pairs, count, q, links.rows[walk.blocks[b]], bits)
+            if count >= LANES:
+                refine(search, walk.pairs, count)
+                most, count = _ceiling(probe, search.bounds[q], most), 0
+    if count:
+        refine(search, walk.pairs, count)
+
+
 @compiled
 def seed(search: Search, walk: Walk, links: Links, block: int, queries: Array, scores: Array) -> int:
     """Scan one run of blocks for at most SEEDED queries, and return the block after it."""
-    blocks, after = load_run(walk, links, block, RUN)
+    blocks, after = load_run(walk, links, block, LONGEST_RUN)
     run_tile(search, walk, links, blocks, queries, address(scores))
     first_lanes = filled_lanes(links, block)
     for n in range(len(queries)):
         q, own = queries[n], scores[n]
-        probe, wanted, least = walk.probes + q * walk.probe_bytes, search.asks[q].k + 1, np.float32(-math.inf)
+        wanted, least = search.asks[q].k + 1, np.float32(-math.inf)
         for lane in range(LANES):
             own[lane] = own[lane] if first_lanes >> lane & 1 else np.float32(math.inf)
         while least < math.inf:
             most = np.float32(math.inf)
             if search.bounds[q] == math.inf and wanted < blocks * LANES:
                 most = max(_cut(own, blocks, wanted, scores[SEEDED]), least)
-            set_bound(probe, search.bounds[q])
-            count = 0
-            for b in range(blocks):
-                bits = _due(address(own) + b * LINE, walk.addresses[b], probe, least, most)
-                count = propose(search, walk.pairs, count, q, links.rows[walk.blocks[b]], bits)
-            refine(search, walk.pairs, count)
+            _round(search, walk, links, blocks, q, own, least, most)
             least, wanted = most, 3 * wanted
     return after

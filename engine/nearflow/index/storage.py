@@ -29,9 +29,11 @@ class DenseStorage:
         self._width, self._dtype = width, np.dtype(dtype)
         self.row_bytes = width * self._dtype.itemsize
 
-    def put(self, rows: Array, vectors: Any, used: int, size: int) -> None:
-        """Store vectors, as the rows in use grow from `used` to `size`."""
+    def reserve(self, size: int, used: int) -> None:
+        """Make room as the rows in use grow from `used` to `size`."""
         self._matrix.reserve(size, used)
+
+    def put(self, rows: Array, vectors: Any) -> None:
         self._matrix.array[rows] = vectors
 
     def take(self, rows: Array) -> Vectors:
@@ -67,13 +69,15 @@ class SparseStorage:
         self._starts, self._ends = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._used = self._garbage = 0
 
-    def put(self, rows: Array, vectors: Any, used: int, size: int) -> None:
+    def reserve(self, size: int, used: int) -> None:
+        self._starts, self._ends = lengthened(self._starts, size), lengthened(self._ends, size)
+
+    def put(self, rows: Array, vectors: Any) -> None:
         first, last = int(vectors.offsets[0]), int(vectors.offsets[-1])
         end = self._used + last - first
         for arena, entries in (self._values, vectors.values), (self._features, vectors.features):
             arena.reserve(end, self._used)
             arena.array[self._used : end] = entries[first:last]
-        self._starts, self._ends = lengthened(self._starts, size), lengthened(self._ends, size)
         offsets = vectors.offsets + (self._used - first)
         self._starts[rows], self._ends[rows], self._used = offsets[:-1], offsets[1:], end
 

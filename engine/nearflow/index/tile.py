@@ -34,6 +34,7 @@ from nearflow.index.native import I8, I32, I64, emit_prefetch, pointer
 from nearflow.index.products import HEIGHT, REGISTER, accumulate, finish
 from nearflow.index.screen import LANES, RUN
 from nearflow.index.simd import F32, Simd
+from nearflow.index.walk import AHEAD, LONGEST_RUN
 
 LINE = 4 * LANES  # Bytes.
 _HALF = HEIGHT // 2
@@ -108,7 +109,7 @@ def _test(_: Any, rows: Any, asked: Any, outputs: Any, first: Any, height: Any) 
         pieces = LANES // (2 * REGISTER)
         with cgutils.for_range(b, b.mul(count, I64(pieces))) as turn:
             block, lane = b.udiv(turn.index, I64(pieces)), b.mul(b.urem(turn.index, I64(pieces)), I64(2 * REGISTER))
-            after = b.add(block, b.zext(b.icmp_signed("<", b.add(block, I64(1)), count), I64))
+            after = b.add(block, b.select(b.icmp_signed("<", lines, I64(40)), I64(AHEAD), I64(AHEAD // 2)))
             here, ahead = (simd.at(simd.load(simd.at(blocks, each, 8), I64), lane, 4) for each in (block, after))
             for offset in range(0, ROW_TERMS * LINE, 64):
                 emit_prefetch(b, b.inttoptr(simd.at(ahead, offset), I8.as_pointer()))
@@ -128,7 +129,9 @@ def _test(_: Any, rows: Any, asked: Any, outputs: Any, first: Any, height: Any) 
                         simd.store(simd.at(simd.at(passed, simd.at(block, n, RUN), 4), b.lshr(lane, I64(3))), bits)
                 with scoring:
                     for i, total in enumerate(totals):
-                        place = simd.at(simd.at(lane, simd.at(block, numbers[i // 2], RUN), LANES), i % 2, REGISTER)
+                        place = simd.at(
+                            simd.at(lane, simd.at(block, numbers[i // 2], LONGEST_RUN), LANES), i % 2, REGISTER
+                        )
                         simd.store(simd.at(scores, place, 4), _score(simd, terms[i % 2], probes[i // 2], total))
 
     return types.void(rows, asked, outputs, types.int64, height), emit
@@ -146,7 +149,7 @@ def tile(
     scores: Any,
     passed: Any,
 ) -> None:
-    """See screen.py. Given an address as its params, it tests nothing, and writes float32 scores[n, block, lane]."""
+    """See screen.py. Given an address as its params, it tests nothing, and writes float32 scores[n, LONGEST_RUN, LANES]."""
     for n in range(query_count):
         set_bound(probes + queries[n] * probe_bytes, bounds[queries[n]])
     rows, asked, outputs, n = (blocks, block_count, lines), (probes, probe_bytes, queries), (passed, scores), 0

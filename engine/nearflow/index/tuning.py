@@ -1,4 +1,7 @@
-"""Chooses, from a sample, how many axes get codes and how large cells are. It decides the speed, never the answer."""
+"""Chooses from a sample how many axes get codes, and how large cells are. It decides the speed, never the answer.
+
+The costs are nanoseconds on one core with AVX-512 VNNI. Only their ratios matter.
+"""
 
 import math
 import os
@@ -10,41 +13,68 @@ from nearflow.index.embedding import squares
 from nearflow.index.products import REGISTER
 from nearflow.vectors import Array
 
-UNLIMITED = 2**40
+_UNLIMITED = 2**40
 _K, _PROBES = 10, 64
-_MOST_AXES = 512
+_WIDTHS = (16, 24, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512)
+_ROUTED = {False: 32, True: 128}  # Ranking cells, for an approximate search, needs more axes than ruling them out.
+_CODE_COST = 0.036 / REGISTER  # For each row and code of a scan.
+_SIEVE_SHARE = 0.45  # The most that both kinds of codes may add to the raw vectors.
 
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
-    axes: Array | None  # Orthonormal columns, the widest first. None keeps the coordinates as they are.
+    axes: Array | None  # Orthonormal columns. None keeps the coordinates as they are.
     width: int  # Of a body.
     routed: int  # The leading coordinates, by which rows are put in cells.
     cell_size: int  # The rows that a new cell aims for.
+    sieved: bool
 
 
-def tune(sample: Array, size: int, approximate: bool) -> Tuning:
-    """For spaces of `size` centred points like these."""
+def tune(sample: Array, size: int, row_bytes: int, approximate: bool) -> Tuning:
+    """For spaces of `size` centred points like these, whose raw vectors take `row_bytes`."""
     dim = sample.shape[1]
-    axes, width = None, dim
-    if dim > 16 and size >= 2000 and len(sample) > 4 * _PROBES:
-        all_axes = _principal_axes(sample[_PROBES:])
-        width = _cheapest_width(sample, all_axes, size)
-        width = int(os.environ.get("W", width))
-        axes = np.ascontiguousarray(all_axes[:, :width]) if width < dim else None
-    routed = min(width, int(os.environ.get("P", 32))) if axes is not None else width
-    forced = os.environ.get("NEARFLOW_CELLS")
-    cell_size = int(os.environ.get("C", max(128, math.sqrt(size) / 2)))
-    return Tuning(axes, width, routed, 32 if forced == "always" else UNLIMITED if forced == "never" else cell_size)
+    if len(sample) <= 3 * _PROBES:
+        return Tuning(None, dim, dim, _forced(_UNLIMITED), False)
+    gaps = _gaps(sample)
+    kth = np.maximum(np.partition(gaps, _K)[:, _K, None], 0)
+    cell_size = _forced(_cell_size(size, dim, float(np.median(kth) / (np.median(gaps) + 1e-30)), approximate))
+    if dim <= _WIDTHS[0] or size < 3000:
+        return Tuning(None, dim, dim, cell_size, False)
+    axes = _principal_axes(sample[_PROBES:])
+    scanned = size / 10 if approximate and cell_size < size else size
+    width, sieved = _cheapest_width(sample, axes, kth, size, scanned, row_bytes)
+    if width == dim:
+        return Tuning(None, dim, dim, cell_size, False)
+    axes = axes[:, :width]
+    if cell_size == _UNLIMITED:  # A random rotation evens the coordinates out, so that all use the range of a code.
+        axes = axes @ np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0]
+    return Tuning(np.ascontiguousarray(axes), width, min(width, _ROUTED[approximate]), cell_size, sieved)
+
+
+def _forced(cell_size: int) -> int:
+    """Tests set NEARFLOW_CELLS to have cells on the smallest sets, or on none."""
+    return {"always": 32, "never": _UNLIMITED}.get(os.environ.get("NEARFLOW_CELLS", ""), cell_size)
+
+
+def _cell_size(size: int, dim: int, contrast: float, approximate: bool) -> int:
+    """`contrast` is the squared distance to a neighbour in the sample, as a share of that to any row."""
+    if approximate and size > 4096:
+        return max(128, int(math.sqrt(size)))
+    if contrast < 0.1 and size > 1024:  # Most cells will be ruled out, or codes about one centre would be too coarse.
+        return max(128, int(math.sqrt(size) * dim**0.5 / 4))
+    if contrast < 0.3 and size > 8192:  # Few will, but the nearest gives a close bound from the start.
+        return max(256, int(2 * math.sqrt(size)))
+    return _UNLIMITED
 
 
 def _principal_axes(sample: Array) -> Array:
-    span = None
-    if sample.shape[1] > 2 * _MOST_AXES:  # One step of the power method finds a space that holds the widest axes.
-        span = np.linalg.qr((sample.T @ (sample @ sample[:_MOST_AXES].T)).astype(np.float64))[0]
+    """The widest first."""
+    span, most = None, min(_WIDTHS[-1], max(sample.shape[1] // 3, 256))
+    if sample.shape[1] > 2 * most:  # One step of the power method finds a space that nearly holds the widest axes.
+        span = np.linalg.qr((sample.T @ (sample @ sample[:most].T)).astype(np.float64))[0]
         sample = sample @ span.astype(np.float32)
     axes: Array = np.linalg.eigh((sample.T @ sample).astype(np.float64))[1][:, ::-1]
-    return axes[:, :_MOST_AXES] if span is None else span @ axes
+    return axes if span is None else span @ axes
 
 
 def _gaps(points: Array) -> Array:
@@ -54,21 +84,20 @@ def _gaps(points: Array) -> Array:
     return gaps
 
 
-def _cheapest_width(sample: Array, axes: Array, size: int) -> int:
+def _cheapest_width(
+    sample: Array, axes: Array, kth: Array, size: int, scanned: float, row_bytes: int
+) -> tuple[int, bool]:
+    """The width of a body, and whether a sieve follows it."""
     dim, turned, lengths = sample.shape[1], sample @ axes.astype(np.float32), squares(sample)
-    kth = np.partition(_gaps(sample), _K)[:, _K, None]
-
-    def nanoseconds(width: int) -> float:
-        scan = size * width * 0.036 / REGISTER
-        if width == dim:
-            return scan + 3 * _K * (40 + 0.12 * dim)
+    costs = {(dim, False): scanned * dim * _CODE_COST}
+    for width in (width for width in _WIDTHS if width < dim and width <= axes.shape[1]):
         tails = np.sqrt(np.maximum(lengths - squares(turned[:, :width]), 0))
-        passing = (_gaps(np.column_stack([turned[:, :width], tails])) < kth).sum() / _PROBES
-        return scan + 0.035 * dim * width + 3 * max(passing, _K) * (40 + 0.12 * dim)
-
-    widths = [
-        width
-        for width in (16, 32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512)
-        if width < min(dim, axes.shape[1] + 1)
-    ]
-    return min([*widths, dim], key=nanoseconds)
+        excess = max((_gaps(np.column_stack([turned[:, :width], tails])) < kth).sum() / _PROBES / _K, 1)
+        # In a larger set neighbours are nearer and tails matter more, the more so the less the body rules out.
+        power = 0.35 + 0.65 * math.log(excess) / math.log(len(sample) / _K)
+        wrong = min(2 * _K * (excess - 1) * max(size / len(sample), 1) ** power, scanned)
+        fixed = (scanned * _CODE_COST + 0.026 * dim) * width
+        costs[width, False] = fixed + wrong * (30 + 0.17 * dim)
+        if width + dim + 32 <= _SIEVE_SHARE * row_bytes:
+            costs[width, True] = fixed + (wrong + 3 * _K) * (10 + 0.025 * dim) + 0.6 * dim
+    return min(costs, key=costs.__getitem__)

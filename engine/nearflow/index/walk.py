@@ -1,17 +1,24 @@
 """Passes queries over a chain of blocks: a screen's tile tests a run of them, and what passes is refined."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from nearflow.index.chains import Links
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address, call, prefetch
+from nearflow.index.native import address, call
 from nearflow.index.refine import Search, refine
 from nearflow.index.screen import LANES, RUN
+from nearflow.index.simd import Simd
 from nearflow.vectors import Array
 
+AHEAD = 4  # After a run's addresses come those of this many more blocks, or the last again, for a tile to prefetch.
+LONGEST_RUN = 256
+_FEW = 24  # Fewer candidates than this wait for the next run, so that their rows are fetched together.
 _QUERIES = 64  # In one call of a tile, so that their probes and its results stay in the first-level cache.
 
 
@@ -29,7 +36,7 @@ class Walk(NamedTuple):
 
 
 def new_walk(tile: int, params: int, probes: Array, pairs: Array) -> Walk:
-    run = np.empty((2, RUN), np.int64)
+    run = np.empty((2, LONGEST_RUN + AHEAD), np.int64)
     passed = np.empty((_QUERIES, RUN), np.uint32)
     return Walk(tile, params, probes.ctypes.data, probes.nbytes // len(probes), run[0], run[1], passed, pairs)
 
@@ -42,6 +49,12 @@ def load_run(walk: Walk, links: Links, block: int, most: int) -> tuple[int, int]
         walk.blocks[count], walk.addresses[count] = block, address(links.words) + block * links.words.strides[0]
         block = links.following[block]
         count += 1
+    later = block
+    for n in range(count, count + AHEAD):
+        walk.addresses[n] = (
+            address(links.words) + later * links.words.strides[0] if later >= 0 else walk.addresses[n - 1]
+        )
+        later = np.int64(links.following[later]) if later >= 0 else later
     return count, block
 
 
@@ -61,33 +74,39 @@ def run_tile(search: Search, walk: Walk, links: Links, blocks: int, queries: Arr
 
 
 @inner
-def propose(search: Search, pairs: Array, count: int, q: int, rows: Array, bits: int) -> int:
+def propose(pairs: Array, count: int, q: int, rows: Array, bits: int) -> int:
     """Append the rows whose bits are set to the `count` pairs, which must have room, and return the new count."""
     while bits:
         row = rows[trailing_zeros(bits)]
         pairs[count, 0], pairs[count, 1] = q, row
-        prefetch(address(search.born) + 8 * row)
-        prefetch(address(search.died) + 8 * row)
         count += 1
         bits &= bits - 1
     return count
 
 
+@intrinsic
+def _not_zero(_: Any, words: Any) -> Any:
+    """A bit for each of RUN 32-bit words."""
+
+    def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        simd = Simd(b, RUN)
+        return simd.bits(b.icmp_unsigned("!=", simd.load(args[0], simd.ints), simd.ints(0)))
+
+    return types.int64(types.int64), emit
+
+
 @compiled
 def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, run: int) -> None:
     """Scan from a block to the end of its chain. Runs start at `run` blocks and grow, as the bounds settle."""
+    count = 0
     while block >= 0:
         blocks, block = load_run(walk, links, block, run)
-        run, count, first_lanes = min(run + (run + 1) // 2, RUN), 0, filled_lanes(links, walk.blocks[0])
+        run, first_lanes = min(run + (run + 1) // 2, RUN), filled_lanes(links, walk.blocks[0])
         for start in range(0, len(queries), _QUERIES):
             some = queries[start : start + _QUERIES]
             run_tile(search, walk, links, blocks, some, walk.params)
             for n in range(len(some)):
-                walk.passed[n, 0] &= first_lanes
-                hit = 0
-                for b in range(RUN):
-                    hit |= np.int64(walk.passed[n, b] != 0) << b
-                hit &= (1 << blocks) - 1
+                hit = _not_zero(address(walk.passed[n])) & ((1 << blocks) - 1)
                 while hit:
                     b = trailing_zeros(hit)
                     hit &= hit - 1
@@ -95,10 +114,15 @@ def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, 
                         refine(search, walk.pairs, count)
                         count = 0
                     count = propose(
-                        search, walk.pairs, count, some[n], links.rows[walk.blocks[b]], np.int64(walk.passed[n, b])
+                        walk.pairs,
+                        count,
+                        some[n],
+                        links.rows[walk.blocks[b]],
+                        walk.passed[n, b] & (first_lanes if b == 0 else -1),
                     )
-        if count:
+        if count >= _FEW or (count and (block < 0 or run < RUN)):
             refine(search, walk.pairs, count)
+            count = 0
 
 
 @inner
