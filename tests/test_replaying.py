@@ -28,6 +28,12 @@ def test_a_matrix_is_searched_against_a_reference_whose_covariance_is_estimated(
     assert [each.distance for each in nearest] == pytest.approx(truth.min(axis=1))
 
 
+def test_workers_that_are_taken_on_as_the_set_grows_change_no_answer(monkeypatch):
+    monkeypatch.setattr("nearflow.dataflow.cluster.cores", lambda: 3)
+    events = [{"vector": [n * 7919 % 1000]} if n % 50 else {"op": "query", "like": ["#1"]} for n in range(5000)]
+    assert list(nearflow.replay(events, batch_size=90)) == list(nearflow.replay(events, workers=1))
+
+
 def test_an_endless_iterator_can_be_left_and_may_reuse_its_buffer():
     def events():
         event = {"vector": np.zeros(1)}

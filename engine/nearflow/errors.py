@@ -16,6 +16,10 @@ class UsageError(NearflowError, ValueError):
     exit_status = 2
 
 
+class PeerLost(NearflowError):
+    """Another process of the flow has gone. Bytewax's threads may outlive this, and would crash a normal exit."""
+
+
 class BadEvent(NearflowError, ValueError):
     """One event is refused. It becomes a `rejected` output and the stream goes on."""
 

@@ -48,7 +48,8 @@ class _Chunking(StatefulBatchLogic[list[Any], Chunk, None]):
         return None
 
 
-def _outputs(stream: str, outcome: Outcome) -> list[Output]:
+def _outputs(stream: str, keyed: tuple[str, Outcome]) -> list[Output]:
+    _, outcome = keyed
     if isinstance(outcome, Failed):
         raise outcome.error
     if outcome and outcome.failure:
@@ -66,6 +67,7 @@ def knn(step_id: str, up: Stream[Any], **options: Any) -> KnnOut:
     checked = with_metric(Options.for_python("knn", options))
     keys = lanes(checked.workers or cores())
     keyed = op.flat_map_batch("gather", up, lambda events: [(keys[0], events)])
-    outcomes = answer(op.stateful_batch("chunk", keyed, partial(_Chunking, checked)), checked, keys, durable=False)
+    chunks = op.key_rm("chunks", op.stateful_batch("chunk", keyed, partial(_Chunking, checked)))
+    outcomes = answer(chunks, checked, keys, durable=False)
     streams: list[Any] = [op.flat_map(name, outcomes, partial(_outputs, name)) for name in KnnOut.__annotations__]
     return KnnOut(*streams)

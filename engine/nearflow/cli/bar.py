@@ -10,8 +10,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 class Bar:
     def __init__(self) -> None:
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+        console = Console(stderr=True)
         self._progress = Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4
+            *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
         )
         self._task = self._progress.add_task("", total=None)
         self._first: tuple[float, int] | None = None

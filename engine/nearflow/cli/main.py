@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from nearflow.cli.commands import COMMANDS, HEADINGS, Command, shown_default
-from nearflow.errors import NearflowError, UsageError
+from nearflow.errors import NearflowError, PeerLost, UsageError
 from nearflow.options import DECLARED, Options, flag
 
 
@@ -89,7 +89,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except NearflowError as fault:
-        print(f"error: {fault}", file=sys.stderr)
+        print(f"error: {fault}", file=sys.stderr, flush=True)
+        if isinstance(fault, PeerLost):
+            os._exit(fault.exit_status)
         return fault.exit_status
     except OSError as fault:
         cause = f"{fault.filename}: {fault.strerror}" if fault.filename else fault

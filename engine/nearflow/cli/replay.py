@@ -9,10 +9,10 @@ from nearflow.chunks import Chunk, Source
 from nearflow.cli.progress import Progress
 from nearflow.connectors.memory import reference_chunks
 from nearflow.connectors.replay_input import open_replay
+from nearflow.connectors.replay_output import open_output
 from nearflow.dataflow import execute, stop_on_signals
 from nearflow.dataflow.pace import most_events
 from nearflow.errors import UsageError
-from nearflow.formats import open_writer
 from nearflow.options import Options
 from nearflow.prepared import with_metric
 
@@ -43,7 +43,7 @@ def main(arguments: Namespace, options: Options) -> int:
         closing(_Preceded(reference_chunks(options, most_events(options)), events)) as source,
         stop_on_signals() as stop,
         Progress(events.progress, options) as progress,
-        open_writer(options.output, options, inputs=[arguments.input]) as writer,
+        open_output(options, [arguments.input]) as writer,
     ):
 
         def deliver(group: list[Answered]) -> None:

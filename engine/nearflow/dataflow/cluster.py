@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from urllib.parse import urlsplit
 
-from nearflow.errors import NearflowError, UsageError
+from nearflow.errors import NearflowError, PeerLost, UsageError
 from nearflow.options import Options
 
 _PATIENCE = 300  # Seconds for the others to start.
@@ -39,13 +39,13 @@ class Lifelines:
     def __init__(self, lines: dict[socket.socket, str]) -> None:
         self._lines = lines
 
-    def lost(self, wait: float = 0) -> NearflowError | None:
+    def lost(self, wait: float = 0) -> PeerLost | None:
         for line in select.select(list(self._lines), [], [], wait)[0] if self._lines else ():
             with suppress(OSError):
                 if line.recv(1) == _DONE:
                     del self._lines[line]
                     continue
-            return NearflowError(f"lost {self._lines[line]}; start every process again to go on")
+            return PeerLost(f"lost {self._lines[line]}; start every process again to go on")
         return None
 
     def say_done(self) -> None:

@@ -27,13 +27,17 @@ class Delivery:
         self._deliver = deliver
         self._changed = threading.Condition()
         self._ready: list[Answered] = []
-        self._closed = False
+        self._closed = self._broken = False
         self.pending = 0
         self.error: BaseException | None = None  # The first from anywhere in the flow.
         self._thread = threading.Thread(target=self._run, name="nearflow-deliver", daemon=True)
         self._thread.start()
 
-    def put(self, answered: Answered) -> None:
+    def put(self, answered: Answered, alone: bool) -> None:
+        """An event that is `alone` in the flow has nothing to overlap with, and is spared the wait for a thread."""
+        if alone and not self.pending and not self._closed:
+            self._hand_on([answered])
+            return
         with self._changed:
             self._ready.append(answered)
             self.pending += 1
@@ -54,16 +58,22 @@ class Delivery:
         self._thread.join()
 
     def _run(self) -> None:
+        while group := self._take():
+            self._hand_on(group)
+            with self._changed:
+                self.pending -= len(group)
+                self._changed.notify_all()
+
+    def _hand_on(self, group: list[Answered]) -> None:
+        if self._broken:
+            return
+        last = next((n for n, answered in enumerate(group) if answered.failure), len(group) - 1)
         try:
-            while group := self._take():
-                last = next((n for n, answered in enumerate(group) if answered.failure), len(group) - 1)
-                self._deliver(group[: last + 1])
-                if group[last].failure:
-                    raise NearflowError(group[last].failure)
-                with self._changed:
-                    self.pending -= len(group)
-                    self._changed.notify_all()
+            self._deliver(group[: last + 1])
+            if group[last].failure:
+                raise NearflowError(group[last].failure)
         except BaseException as error:
+            self._broken = True
             self.fail(error)
 
     def _take(self) -> list[Answered]:
@@ -73,17 +83,17 @@ class Delivery:
             return group
 
 
-class Pump(StatelessSourcePartition[tuple[str, Chunk]], StatelessSinkPartition[Outcome]):
+class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Outcome]]):
     """Reads a chunk whenever there is room for one, and takes the outcomes. Both happen on one thread."""
 
-    def __init__(self, source: Source, delivery: Delivery, pace: Pace, lane: str, stop: threading.Event) -> None:
-        self._source, self._delivery, self._pace, self._lane, self._stop = source, delivery, pace, lane, stop
+    def __init__(self, source: Source, delivery: Delivery, pace: Pace, stop: threading.Event) -> None:
+        self._source, self._delivery, self._pace, self._stop = source, delivery, pace, stop
         self._in_flow = 0
         self._ended = False
         self._last_in = self._last_out = 0.0
         self._pause = 0.0
 
-    def next_batch(self) -> list[tuple[str, Chunk]]:
+    def next_batch(self) -> list[Chunk]:
         if self._ended or self._stop.is_set() or self._delivery.error:
             raise StopIteration
         try:
@@ -98,7 +108,7 @@ class Pump(StatelessSourcePartition[tuple[str, Chunk]], StatelessSinkPartition[O
             return []
         self._in_flow += 1
         self._ended, self._last_in, self._pause = chunk.end, now, 0
-        return [(self._lane, replace(chunk, began=now))]
+        return [replace(chunk, began=now)]
 
     def _read(self) -> Chunk | None:
         # With nothing in the flow this worker has nothing else to do, so it may block.
@@ -110,8 +120,8 @@ class Pump(StatelessSourcePartition[tuple[str, Chunk]], StatelessSinkPartition[O
     def next_awake(self) -> datetime:
         return datetime.now(UTC) + timedelta(seconds=self._pause)
 
-    def write_batch(self, items: list[Outcome]) -> None:
-        for outcome in items:
+    def write_batch(self, items: list[tuple[str, Outcome]]) -> None:
+        for _, outcome in items:
             if isinstance(outcome, Failed):
                 self._delivery.fail(outcome.error)
                 continue
@@ -120,19 +130,19 @@ class Pump(StatelessSourcePartition[tuple[str, Chunk]], StatelessSinkPartition[O
                 now = time.monotonic()
                 self._pace.note(outcome.events, now - max(outcome.began, self._last_out))
                 self._last_out = now
-                self._delivery.put(outcome)
+                self._delivery.put(outcome, alone=outcome.events == 1 and not self._in_flow)
 
 
-class _Unused(StatelessSourcePartition[tuple[str, Chunk]], StatelessSinkPartition[Outcome]):
-    def next_batch(self) -> list[tuple[str, Chunk]]:
+class _Unused(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Outcome]]):
+    def next_batch(self) -> list[Chunk]:
         raise StopIteration
 
-    def write_batch(self, items: list[Outcome]) -> None:
+    def write_batch(self, items: list[tuple[str, Outcome]]) -> None:
         if items:
             raise RuntimeError("an outcome reached a worker other than the first: Bytewax's hash of keys has changed")
 
 
-class Inlet(DynamicSource[tuple[str, Chunk]]):
+class Inlet(DynamicSource[Chunk]):
     def __init__(self, pump: Pump | None) -> None:
         self._pump = pump
 
@@ -140,7 +150,7 @@ class Inlet(DynamicSource[tuple[str, Chunk]]):
         return self._pump if self._pump and worker_index == 0 else _Unused()
 
 
-class Outlet(DynamicSink[Outcome]):
+class Outlet(DynamicSink[tuple[str, Outcome]]):
     def __init__(self, pump: Pump | None) -> None:
         self._pump = pump
 

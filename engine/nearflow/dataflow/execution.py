@@ -35,13 +35,13 @@ def execute(
 ) -> None:
     """Run until the source ends, `stop` is set, or something fails; all that was answered is delivered first.
 
-    `deliver` is called in order, on a thread of its own, with every answer that is ready. `options.metric` must be a
+    `deliver` is called in order, never twice at once, with every answer that is ready. `options.metric` must be a
     `Metric`.
     """
     with cluster.leading(options, durable, stop) as (plan, lifelines):
         delivery = Delivery(deliver)
         try:
-            _run(plan, lifelines, Pump(source, delivery, Pace(options), _lanes(plan)[0], stop))
+            _run(plan, lifelines, Pump(source, delivery, Pace(options), stop))
         except BaseException as error:
             delivery.fail(error)
         delivery.close()
@@ -55,13 +55,10 @@ def join(leader: str, port: int) -> None:
         _run(plan, lifelines, None)
 
 
-def _lanes(plan: Plan) -> list[str]:
-    return lanes(plan.workers * max(1, len(plan.addresses)))
-
-
 def _run(plan: Plan, lifelines: Lifelines, pump: Pump | None) -> None:
     flow = Dataflow("nearflow")
-    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, _lanes(plan), plan.durable)
+    keys = lanes(plan.workers * max(1, len(plan.addresses)))
+    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, keys, plan.durable)
     op.output("commit", outcomes, Outlet(pump))
     with threadpool_limits(1, "blas"):  # The workers already fill the cores.
         running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=plan.workers))

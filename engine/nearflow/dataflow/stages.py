@@ -1,14 +1,15 @@
-"""The dataflow's graph: decode, sequence, route, write, scan and merge, each a keyed Bytewax operator.
+"""The dataflow's graph: decode, sequence, route, write, scan and merge, each a Bytewax operator.
 
 The single stages run on the first worker's lane; `write` and `scan` run on every lane.
 """
 
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias
+from operator import attrgetter
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import bytewax.operators as op
 from bytewax.dataflow import Stream
@@ -26,8 +27,8 @@ from nearflow.stream.route import Router
 from nearflow.stream.sequencer import Sequencer
 from nearflow.stream.shard import Shard
 
-# A stage takes one message, and gives messages with the lane that each goes to.
-Stage: TypeAlias = Callable[[Any], Iterable[tuple[str, Any]]]
+T = TypeVar("T")
+Stage: TypeAlias = Callable[[Any], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,22 @@ class Failed:
 Outcome: TypeAlias = Answered | Failed | None
 
 
-class Logic(StatefulBatchLogic[Any, tuple[str, Any], bool]):
-    """Runs one stage on one lane. After an error it passes that on, and takes nothing more."""
+class _Guarded(StatefulBatchLogic[Any, Any, bool]):
+    """One stage on one lane, built when first needed. After an error it passes that on, and takes nothing more."""
 
-    def __init__(self, build: Callable[[], Stage], first_lane: str, resumed: bool | None) -> None:
+    def __init__(self, build: Callable[[], Stage], resumed: bool | None = None) -> None:
         if resumed:
             raise NearflowError(
                 "knn cannot resume from Bytewax's recovery store, which does not hold the reference set; "
                 "run the flow without recovery, or use `nearflow run`"
             )
-        self._stage, self._first_lane, self._failed = cache(build), first_lane, False
+        self._stage, self._failed = cache(build), False
 
-    def on_batch(self, values: list[Any]) -> tuple[list[tuple[str, Any]], bool]:
-        out: list[tuple[str, Any]] = []
+    def on_batch(self, values: list[Any]) -> tuple[list[Any], bool]:
+        out: list[Any] = []
         for value in values:
             if isinstance(value, Failed):
-                out.append((self._first_lane, value))
+                out.append(value)
             elif not self._failed:
                 try:
                     out += self._stage()(value)
@@ -64,43 +65,51 @@ class Logic(StatefulBatchLogic[Any, tuple[str, Any], bool]):
                     if not isinstance(error, NearflowError):
                         error.add_note(traceback.format_exc())
                     self._failed = True
-                    out.append((self._first_lane, Failed(error)))
+                    out.append(Failed(error))
         return out, self.RETAIN
 
     def snapshot(self) -> bool:
         return True
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Task:
     """For one worker. The whole batch rides with the first worker's, to reach the merge without leaving its thread."""
 
     worker: int
+    turns: Sequence[int]  # For each worker that takes part, how many batches it has had before.
     work: Work
     batch: Batch | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Ready:
-    """A batch may be scanned once its worker has its own of these and, with examples, every other worker's too."""
+    """A worker scans a batch once it has its own of these or, if the batch has examples, one from every worker."""
 
     worker: int
-    number: int
+    turns: Sequence[int]
     examples: Examples | None
-    batch: Batch | None = None
+    batch: Batch | None
 
 
-class _Gathering:
+@dataclass(slots=True)
+class _Scanned:
+    turns: Sequence[int]
+    partial: Partial
+    batch: Batch | None
+
+
+class _Gathering(Generic[T]):
     """Messages from several workers come in no common order. This gives each batch's, once whole, in batch order."""
 
     def __init__(self) -> None:
         self._next = 0
-        self._pieces: defaultdict[int, list[Any]] = defaultdict(list)
+        self._pieces: defaultdict[int, list[T]] = defaultdict(list)
         self._needs: dict[int, int] = {}
 
-    def add(self, number: int, piece: Any, needs: int) -> Iterator[list[Any]]:
-        self._pieces[number].append(piece)
-        self._needs[number] = needs
+    def add(self, turn: int, piece: T, needs: int) -> Iterator[list[T]]:
+        self._pieces[turn].append(piece)
+        self._needs[turn] = needs
         while self._next in self._needs and len(self._pieces[self._next]) == self._needs[self._next]:
             del self._needs[self._next]
             self._next += 1
@@ -110,67 +119,78 @@ class _Gathering:
 class _Stages:
     """Builds each stage on the worker that runs it."""
 
-    def __init__(self, options: Options, lanes: list[str], durable: bool) -> None:
-        self._options, self._lanes, self._durable = options, lanes, durable
+    def __init__(self, options: Options, workers: int, durable: bool) -> None:
+        self._options, self._workers, self._durable = options, workers, durable
         # `write` and `scan` have the same key, so they meet their shard on the same thread.
         self._shard = cache(partial(Shard, options))
 
     def decode(self) -> Stage:
         decoder = Decoder(self._options)
-        return lambda chunk: [(self._lanes[0], decoder.decode(chunk))]
+        return lambda chunk: [decoder.decode(chunk)]
 
     def sequence(self) -> Stage:
-        sequencer = Sequencer(self._options, self._durable)
-        return lambda decoded: [(self._lanes[0], batch) for batch in sequencer.sequence(decoded)]
+        return Sequencer(self._options, self._durable).sequence
 
     def route(self) -> Stage:
-        router = Router(self._options, len(self._lanes))
-        return lambda batch: [
-            (self._lanes[worker], _Task(worker, work, None if worker else batch))
-            for worker, work in enumerate(router.route(batch))
-        ]
+        router, first_batch = Router(self._options, self._workers), list[int]()
+
+        def stage(batch: Batch) -> list[_Task]:
+            works = router.route(batch)
+            first_batch.extend([batch.number] * (len(works) - len(first_batch)))
+            turns = [batch.number - first for first in first_batch]
+            return [_Task(worker, turns, work, None if worker else batch) for worker, work in enumerate(works)]
+
+        return stage
 
     def write(self) -> Stage:
-        def stage(task: _Task) -> Iterator[tuple[str, _Ready]]:
+        def stage(task: _Task) -> Iterator[_Ready]:
             examples = self._shard(task.worker).take(task.work)
-            for worker in [task.worker] if examples is None else range(len(self._lanes)):
-                batch = task.batch if worker == task.worker else None
-                yield self._lanes[worker], _Ready(worker, task.work.number, examples, batch)
+            for worker in [task.worker] if examples is None else range(len(task.turns)):
+                yield _Ready(worker, task.turns, examples, task.batch if worker == task.worker else None)
 
         return stage
 
     def scan(self) -> Stage:
-        gathering = _Gathering()
+        gathering = _Gathering[_Ready]()
 
-        def stage(ready: _Ready) -> Iterator[tuple[str, tuple[Partial, Batch | None]]]:
-            for pieces in gathering.add(ready.number, ready, 1 if ready.examples is None else len(self._lanes)):
-                partial = self._shard(ready.worker).scan([each.examples for each in pieces if each.examples])
-                yield self._lanes[0], (partial, next((each.batch for each in pieces if each.batch), None))
+        def stage(ready: _Ready) -> Iterator[_Scanned]:
+            needs = 1 if ready.examples is None else len(ready.turns)
+            for pieces in gathering.add(ready.turns[ready.worker], ready, needs):
+                found = self._shard(ready.worker).scan([each.examples for each in pieces if each.examples])
+                yield _Scanned(pieces[0].turns, found, next((each.batch for each in pieces if each.batch), None))
 
         return stage
 
     def merge(self) -> Stage:
-        gathering, merge = _Gathering(), Merge(self._options)
+        gathering, merge = _Gathering[_Scanned](), Merge(self._options)
 
-        def stage(found: tuple[Partial, Batch | None]) -> Iterator[tuple[str, Answered | None]]:
-            for pieces in gathering.add(found[0].number, found, len(self._lanes)):
-                partials, batches = zip(*sorted(pieces, key=lambda piece: piece[0].worker), strict=True)
-                answered = merge.merge(batches[0], partials)
-                if answered is not None or batches[0].state is not None:
-                    yield self._lanes[0], answered
+        def stage(scanned: _Scanned) -> Iterator[Answered | None]:
+            for pieces in gathering.add(scanned.turns[0], scanned, len(scanned.turns)):
+                batch = next(each.batch for each in pieces if each.batch)
+                answered = merge.merge(batch, sorted((each.partial for each in pieces), key=attrgetter("worker")))
+                if answered is not None or batch.state is not None:
+                    yield answered
 
         return stage
 
 
-def _onward(keyed: list[tuple[str, Any]]) -> list[Any]:
-    return [value for _, value in keyed]
+def answer(chunks: Stream[Chunk], options: Options, lanes: list[str], durable: bool) -> Stream[tuple[str, Outcome]]:
+    """Add the stages to a flow whose chunks all come from one worker."""
+    stages = _Stages(options, len(lanes), durable)
 
+    def sent_on(messages: list[Any]) -> list[tuple[str, Any]]:
+        """Key each message by the lane of the worker that it names, or else by the first."""
+        return [(lanes[getattr(message, "worker", 0)], message) for message in messages]
 
-def answer(chunks: Stream[tuple[str, Chunk]], options: Options, lanes: list[str], durable: bool) -> Stream[Outcome]:
-    """Add the stages to a flow whose chunks come on the first lane."""
-    stages = _Stages(options, lanes, durable)
-    stream: Stream[Any] = chunks
-    for build in (stages.decode, stages.sequence, stages.route, stages.write, stages.scan, stages.merge):
-        keyed = op.stateful_batch(build.__name__, stream, partial(Logic, build, lanes[0]))
-        stream = op.flat_map_batch(f"from_{build.__name__}", keyed, _onward)
-    return op.flat_map_batch("outcomes", stream, _onward)
+    def unkeyed(keyed: list[tuple[str, Any]]) -> list[Any]:
+        return [message for _, message in keyed]
+
+    # An operator with a key costs twice as much as one without, which these two do not need: each follows a single one.
+    decode, route = _Guarded(stages.decode).on_batch, _Guarded(stages.route).on_batch
+    stream: Stream[Any] = op.flat_map_batch("decode", chunks, lambda chunks: sent_on(decode(chunks)[0]))
+    stream = op.stateful_batch("sequence", stream, partial(_Guarded, stages.sequence))
+    stream = op.flat_map_batch("route", stream, lambda batches: sent_on(route(unkeyed(batches))[0]))
+    for build in (stages.write, stages.scan):
+        stream = op.stateful_batch(build.__name__, stream, partial(_Guarded, build))
+        stream = op.flat_map_batch(f"from_{build.__name__}", stream, lambda keyed: sent_on(unkeyed(keyed)))
+    return op.stateful_batch("merge", stream, partial(_Guarded, stages.merge))

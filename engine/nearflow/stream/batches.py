@@ -101,7 +101,6 @@ class Asked:
 class Work:
     """One worker's part of a batch, in columns: its own shards' writes, and everything else."""
 
-    number: int
     start: int
     end: int
     dim: int | None
@@ -147,7 +146,6 @@ class Nearest:
 class Partial:
     """What one worker found for a batch."""
 
-    number: int
     worker: int
     nearest: Nearest | None = None
     faults: Mapping[int, str] = field(default_factory=dict)  # Queries by example whose vector is refused.

@@ -1,5 +1,7 @@
 """The stages joined by plain calls, with no Bytewax: what simulations and property tests drive."""
 
+from dataclasses import replace
+
 from nearflow.answers import Answered
 from nearflow.chunks import Chunk
 from nearflow.options import Options
@@ -15,18 +17,18 @@ class Core:
 
     def __init__(self, options: Options, workers: int = 1, durable: bool = True) -> None:
         self._decoder, self._sequencer = Decoder(options), Sequencer(options, durable)
-        self._router, self._merge = Router(options, workers), Merge(options)
+        self._router, self._merge = Router(replace(options, workers=workers), workers), Merge(options)
         self._shards = [Shard(options, worker) for worker in range(workers)]
 
     def process(self, chunk: Chunk) -> Answered | None:
         """None for a snapshot, and for every chunk after a failure."""
         batches = self._sequencer.sequence(self._decoder.decode(chunk))
         taken = [
-            [shard.take(work) for shard, work in zip(self._shards, self._router.route(batch), strict=True)]
+            [shard.take(work) for shard, work in zip(self._shards, self._router.route(batch), strict=False)]
             for batch in batches
         ]
         answered = None
         for batch, examples in zip(batches, taken, strict=True):
             fetched = [each for each in examples if each is not None]
-            answered = self._merge.merge(batch, [shard.scan(fetched) for shard in self._shards])
+            answered = self._merge.merge(batch, [shard.scan(fetched) for shard in self._shards[: len(examples)]])
         return answered

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from nearflow import limits
 from nearflow.chunks import Chunk, Part, Record, Unreadable
@@ -92,7 +93,7 @@ class Decoder:
             records = [{}] * (min(1, len(part)) if part.stamps is None else len(part))
         events = [self._event(part, row, record) for row, record in enumerate(records)]
         # Bare vectors make events that differ in nothing else.
-        events += map(Event.__copy__, events * (len(part) - len(events)))
+        events += map(replace, events * (len(part) - len(events)))
         if part.vectors is not None:
             self._attach(events, part.vectors)
         return events

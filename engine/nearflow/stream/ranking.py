@@ -9,7 +9,7 @@ from nearflow.stream.batches import Nearest
 from nearflow.vectors import Array, offsets_of, stack
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@njit(cache=True, nogil=True)
 def _interleave(heads: Array, ends: Array, distances: Array, born: Array, offsets: Array, order: Array) -> None:
     """Fill `order` with each query's nearest entries. Worker w's run for query q is heads[w, q] : ends[w, q]."""
     for query in range(heads.shape[1]):

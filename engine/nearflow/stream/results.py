@@ -64,12 +64,12 @@ def _summarise(result: Result, search: Search, attrs: list[dict[str, Any]]) -> N
         votes = Counter(map(identity, values))
         result.vote = max(values, key=lambda value: votes[identity(value)], default=None)
     if search.average is not None:
-        result.average = _mean([value for each in attrs if is_number(value := each.get(search.average))])
+        result.average = _mean([each[search.average] for each in attrs if is_number(each.get(search.average))])
 
 
 def _mean(numbers: list[float]) -> float | None:
     try:
         return math.fsum(numbers) / len(numbers) if numbers else None
     except OverflowError:
-        exact = sum(map(Fraction, numbers)) / len(numbers)
+        exact = sum(map(Fraction, numbers), Fraction()) / len(numbers)
         return float(exact) if abs(exact) < 2**1023 else None

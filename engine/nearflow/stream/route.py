@@ -7,6 +7,7 @@ from nearflow.stream.batches import Asked, Batch, Work, Write, Writes
 from nearflow.stream.events import Event
 from nearflow.stream.packing import Packing
 
+_ITEMS_A_WORKER = 2048
 POOL = 5  # `diversity` chooses among this many times k.
 
 
@@ -18,12 +19,29 @@ def wanted(event: Event) -> int:
 
 
 class Router:
+    """Unless the user has set their number, workers are taken on as the set grows: each one adds to a lookup's time.
+
+    An item stays where it was put. No answer depends on where that is, since every worker hears of every death.
+    """
+
     def __init__(self, options: Options, workers: int) -> None:
-        self._packing, self._workers = Packing(options.vectors, options.dtype), workers
-        self._owner = [shard * workers // options.shards for shard in range(options.shards)]
+        self._packing, self._shards = Packing(options.vectors, options.dtype), options.shards
+        self._most, self._items = min(workers, options.shards), 0
+        self._owner = [0] * options.shards
+        if options.workers or options.processes > 1 or options.peers:
+            self._employ(workers)
+
+    def _employ(self, workers: int) -> None:
+        workers = min(workers, self._most)
+        if workers > self._owner[-1] + 1:
+            self._owner = [shard * workers // self._shards for shard in range(self._shards)]
 
     def route(self, batch: Batch) -> list[Work]:
-        owned: list[list[Write]] = [[] for _ in range(self._workers)]
+        """The work of each of the first so many workers: never fewer than before."""
+        self._items += len(batch.writes) - len(batch.deaths)
+        # A worker that came later would have missed the watches.
+        self._employ(self._most if batch.watches else 1 + self._items // _ITEMS_A_WORKER)
+        owned: list[list[Write]] = [[] for _ in range(self._owner[-1] + 1)]
         for write in batch.writes:
             owned[self._owner[write.shard]].append(write)
         deaths = len(batch.deaths)
@@ -31,7 +49,6 @@ class Router:
         asked = self._asked(batch) if batch.asking else None
         return [
             Work(
-                batch.number,
                 batch.start,
                 batch.end,
                 batch.dim,

@@ -64,7 +64,7 @@ class Shard:
         queued = self._queue.popleft()
         self._apply(queued)
         work, asked = queued.work, queued.work.asked
-        partial = Partial(work.number, self._worker)
+        partial = Partial(self._worker)
         if asked is not None:
             if fetched:
                 asked, partial.faults = examples.resolved(asked, fetched, self._options)

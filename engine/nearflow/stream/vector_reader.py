@@ -149,7 +149,10 @@ class VectorReader:
         if isinstance(given, str) and self._metric.name == "hamming":
             return np.frombuffer(given.encode("utf-32-le"), "<u4")
         if not isinstance(given, list):
-            hint = {dict: "; for names with values use --vectors sparse", str: "; for hex use --vectors bits"}
+            hint: dict[type, str] = {
+                dict: "; for names with values use --vectors sparse",
+                str: "; for hex use --vectors bits",
+            }
             raise BadEvent("vector must be a list of numbers" + hint.get(type(given), ""))
         return _numbers(given)
 
