@@ -55,7 +55,7 @@ def _feed(source: FileSource, feeder: Feeder, options: Options) -> int:
 
 def _parts(source: FileSource) -> Iterator[Part]:
     while True:
-        if (chunk := source.read(letters.EVENTS, _WAIT_SECONDS)) is not None:
+        if (chunk := source.read(letters.LARGEST.events, _WAIT_SECONDS)) is not None:
             yield from chunk.parts
             if chunk.end:
                 return

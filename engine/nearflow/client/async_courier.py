@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import hiredis
 import redis.asyncio
 
 from nearflow.client import pooling
-from nearflow.client.letters import AHEAD
 from nearflow.client.mailbox import Letter, Mailbox
+from nearflow.client.pace import AHEAD, Pace
 from nearflow.client.presence import RETRY_SECONDS, Presence
 from nearflow.errors import NearflowError
 from nearflow.store.connection import FAULTS, PASSING, Connection
@@ -80,18 +80,20 @@ class AsyncCourier:
         """The reply to each letter, in order. The timeout bounds each wait."""
         if not self._presence.known:
             await self._require_engine()
-        replies: deque[asyncio.Future[bytes]] = deque()
+        pace, ahead = Pace(), deque[_Posted]()
         try:
-            for letter in letters:
-                replies.append(self._loop.create_future())
-                self._posted.append(_Posted(letter, replies[-1]))
+            for letter in chain.from_iterable(map(pace.cut, letters)):
+                ahead.append(_Posted(letter, self._loop.create_future()))
+                self._posted.append(ahead[-1])
                 self._to_write.set()
-                if len(replies) >= AHEAD:
-                    yield await self._in_time(replies.popleft())
-            while replies:
-                yield await self._in_time(replies.popleft())
+                if len(ahead) >= AHEAD:
+                    oldest = ahead.popleft()
+                    yield (text := await self._in_time(oldest.reply))
+                    pace.note(text, len(oldest.letter.part))
+            while ahead:
+                yield await self._in_time(ahead.popleft().reply)
         finally:
-            for reply in replies:
+            for _, reply in ahead:
                 if not reply.cancel():
                     reply.exception()  # Seen, or asyncio would log it.
 

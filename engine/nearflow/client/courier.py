@@ -4,9 +4,10 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from nearflow.client.letters import AHEAD
 from nearflow.client.mailbox import Letter, Mailbox
+from nearflow.client.pace import AHEAD, Pace
 from nearflow.client.presence import RETRY_SECONDS, Presence
 from nearflow.store.connection import FAULTS, PASSING, Connection
 from nearflow.store.line import Line
@@ -22,7 +23,8 @@ class Courier:
         self._line = Line(connection)
         self._mailbox = Mailbox(connection.keys)
         self._unsent: deque[Command] = deque()  # Until Redis has acknowledged them.
-        self._awaited: set[int] = set()
+        self._awaited: dict[int, int] = {}  # By number, how many events the letter holds.
+        self.pace = Pace()
 
     @property
     def unanswered(self) -> int:
@@ -33,7 +35,8 @@ class Courier:
         self._unsent.clear()
         self._awaited.clear()
         self._presence.require(timeout)
-        for letter in letters:
+        self.pace = Pace()
+        for letter in chain.from_iterable(map(self.pace.cut, letters)):
             self.post(letter)
             while self.unanswered >= AHEAD:
                 yield from self._demand(timeout)
@@ -45,7 +48,7 @@ class Courier:
         number, command = self._mailbox.post(letter)
         self._unsent.append(command)
         if letter.answered:
-            self._awaited.add(number)
+            self._awaited[number] = len(letter.part)
 
     def carry(self, timeout: float, *, collect: bool = True) -> list[bytes] | None:
         """Send what is queued and, with `collect`, return the next replies: none, if a short wait brings none.
@@ -95,7 +98,7 @@ class Courier:
         new = []
         for number, text in replies:
             if number in self._awaited:
-                self._awaited.remove(number)
+                self.pace.note(text, self._awaited.pop(number))
                 self._presence.seen()
                 new.append(text)
         return new

@@ -5,8 +5,8 @@ import math
 import msgspec
 
 from nearflow.client.courier import Courier
-from nearflow.client.letters import AHEAD
 from nearflow.client.mailbox import Letter
+from nearflow.client.pace import AHEAD
 from nearflow.client.presence import Presence
 from nearflow.errors import NearflowError
 from nearflow.store import inbox
@@ -44,15 +44,8 @@ class Feeder:
         return self._presence.known or self._presence.appears(0)
 
     def add(self, letter: Letter) -> None:
-        live = self.live
-        while live and self._courier.unanswered >= AHEAD:
-            self._carry(collect=True)
-            live = self.live
-        if not live:
-            self._reserve(sum(map(len, inbox.pack(letter.part, letter.names))))
-        self._courier.post(letter._replace(answered=live or self._counts_all))
-        self._carry(collect=False)
-        self.sent += len(letter.part)
+        for piece in self._courier.pace.cut(letter):
+            self._add(piece)
 
     def wait(self) -> None:
         """Until every event is committed. Raises `NoEngine` if none turns up."""
@@ -62,6 +55,17 @@ class Feeder:
 
     def close(self) -> None:
         self._courier.close()
+
+    def _add(self, letter: Letter) -> None:
+        live = self.live
+        while live and self._courier.unanswered >= AHEAD:
+            self._carry(collect=True)
+            live = self.live
+        if not live:
+            self._reserve(sum(map(len, inbox.pack(letter.part, letter.names))))
+        self._courier.post(letter._replace(answered=live or self._counts_all))
+        self._carry(collect=False)
+        self.sent += len(letter.part)
 
     def _carry(self, *, collect: bool) -> bool:
         replies = self._courier.carry(_REDIS_SECONDS, collect=collect)
