@@ -129,6 +129,16 @@ def test_events_dropped_before_they_were_read_are_an_error(kafka, name):
         KafkaSource(kafka.url("other"), Options(), cursor=cursor)
 
 
+def test_a_broker_that_is_lost_is_reported_and_waited_for(caplog):
+    cluster = Cluster()
+    cluster.send("events", 0, b"1")
+    with closing(KafkaSource(cluster.url("events"), Options())) as reader:
+        take(reader, 1)
+        cluster.producer.close()
+        while "lost Kafka" not in caplog.text:
+            assert not reader.read(10, 0.05)
+
+
 def test_a_missing_topic_is_not_made(kafka, monkeypatch):
     monkeypatch.setattr(topic, "CONNECT_SECONDS", 1)
     with pytest.raises(NearflowError, match=r"topic missing .*Unknown topic"):

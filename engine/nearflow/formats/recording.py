@@ -107,7 +107,8 @@ def check_continues(path: str, options: Options) -> None:
 def read_header(feed: Feed) -> dict[str, Any]:
     """The options of the recording, as `Options.of` takes them."""
     found = _next(feed, MAGIC, _Header)
-    if found is None or found.version != VERSION:
+    # A covariance is recorded as its values. Text there would name a file to open.
+    if found is None or found.version != VERSION or isinstance(found.options.get("covariance"), str):
         raise NearflowError(f"{feed.name} is not a recording that this release can read")
     return {name: value for name, value in found.options.items() if name in _RECORDED}
 

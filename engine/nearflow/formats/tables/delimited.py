@@ -1,5 +1,6 @@
 """Events from CSV and TSV."""
 
+import contextlib
 import csv
 import logging
 import math
@@ -18,7 +19,7 @@ from nearflow.formats.reader import Mark
 from nearflow.formats.tables import cells
 from nearflow.formats.tables.dialect import Dialect, dialect_of, split
 from nearflow.formats.tables.events import named_values, parts_of
-from nearflow.formats.tables.layout import layout_of
+from nearflow.formats.tables.layout import layout_of, takes_text
 from nearflow.formats.tables.quoted import QuotedLines
 from nearflow.formats.tables.scan import Scanner
 from nearflow.options import Options
@@ -101,7 +102,6 @@ class _Rows:
         self._scanner = Scanner(dialect.separator, len(self._names), layout, dialect.decimal_comma)
         has_numbers = layout.coordinates or layout.vector is not None
         self._scans = bool(self._scanner.applies and has_numbers and options.vectors == "dense")
-        self._strings = getattr(options.metric, "name", options.metric) == "hamming"
 
     def parts(self, lines: Sequence[bytes | Unreadable], numbers: Sequence[int]) -> list[Part]:
         above = sum(number < self._dialect.first_line for number in numbers[: self._dialect.first_line])
@@ -179,7 +179,7 @@ class _Rows:
         if (at := self._layout.vector) is None:
             return self._coordinates([row[at] for at in self._layout.coordinates])
         cell, kind = row[at].strip(), self._options.vectors
-        if not cell or kind == "bits" or (self._strings and kind == "dense" and not cell.startswith("[")):
+        if not cell or kind == "bits" or (takes_text(self._options) and kind == "dense" and not cell.startswith("[")):
             return cell or None
         try:
             return cells.numbers(cell) + 0.0 if kind == "dense" else cells.text_value(cell)
@@ -189,22 +189,20 @@ class _Rows:
     def _coordinates(self, texts: list[str]) -> Any:
         if not any(map(str.strip, texts)):
             return None
-        values = np.empty(len(texts))
-        try:
-            if self._dialect.decimal_comma:
-                raise ValueError
-            values[:] = texts
-        except ValueError:
-            for place, (at, text) in enumerate(zip(self._layout.coordinates, texts, strict=True)):
-                values[place] = self._number(text, self._names[at])
+        values = None
+        if not self._dialect.decimal_comma:
+            with contextlib.suppress(ValueError):
+                values = np.array(texts, np.float64)
+        if values is None:
+            values = np.array(list(map(self._number, texts, self._layout.coordinates)))
         if self._options.vectors == "sparse":
             return named_values(values[None], [self._names[at] for at in self._layout.coordinates])[0]
         return values + 0.0
 
-    def _number(self, text: str, column: str) -> float:
+    def _number(self, text: str, at: int) -> float:
         if self._options.vectors == "sparse" and not text.strip():
             return 0.0
         try:
             return cells.number(text, self._dialect.decimal_comma)
         except ValueError as fault:
-            raise ValueError(f"column {column!r}: {fault}") from None
+            raise ValueError(f"column {self._names[at]!r}: {fault}") from None

@@ -57,7 +57,7 @@ def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
         raise NearflowError(
             f"{file} has no column of numbers or lists; name the vector with --vector-field{_had(names)}"
         )
-    whole = len(chosen) == 1 and (columns[chosen[0]].holds != "numbers" or _is_text(options))
+    whole = len(chosen) == 1 and (columns[chosen[0]].holds != "numbers" or takes_text(options))
     if options.vectors == "bits" and len(chosen) > 1:
         raise UsageError(f"{file}: a bit vector is one column of hex digits; name it with --vector-field")
     if len(chosen) > limits.DENSE_VALUES:
@@ -71,7 +71,7 @@ def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
     return Layout(chosen[0] if whole else None, [] if whole else chosen, fields)
 
 
-def _is_text(options: Options) -> bool:
+def takes_text(options: Options) -> bool:
     """Whether a vector can be a string, even one of digits only."""
     return options.vectors == "bits" or getattr(options.metric, "name", options.metric) == "hamming"
 
