@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -126,6 +127,31 @@ def test_a_cluster_node_that_went_back_is_refused(tmp_path, side):
         with connect(collection.options) as connection:
             catalog.drop(connection)
         assert not any(node.client.dbsize() for node in nodes)
+
+
+def test_a_live_run_follows_slots_that_move(tmp_path):
+    with servers.cluster(tmp_path, nodes=2) as nodes:
+        collection = Collection(nodes[0].url, KEYS.name)
+        with collection.live(shards=2):
+            collection.add(EVENTS[:20])
+            collection.await_events(20)
+            collection.add(EVENTS[20:30])
+            for key in (KEYS.control, KEYS.shard(0)):
+                source, target = sorted(nodes, key=lambda node: not node.client.keys(key))
+                move_slot(source, target, source.client.cluster("KEYSLOT", key))
+            collection.add(EVENTS[30:])
+            collection.await_events(40)
+        assert (collection.stream(), sum(collection.status().shards)) == (replayed(EVENTS), 40)
+
+
+def move_slot(source, target, slot):
+    target.client.cluster("SETSLOT", slot, "IMPORTING", source.client.cluster("MYID"))
+    source.client.cluster("SETSLOT", slot, "MIGRATING", target_id := target.client.cluster("MYID"))
+    while keys := source.client.cluster("GETKEYSINSLOT", slot, 1):
+        source.client.migrate("127.0.0.1", target.port, keys, 0, 5000, replace=True)
+        time.sleep(0.2)  # So that the engine meets the slot half moved.
+    for node in (target, source):
+        node.client.cluster("SETSLOT", slot, "NODE", target_id)
 
 
 def test_an_eviction_policy_is_refused_at_the_start_and_later(server, collection):

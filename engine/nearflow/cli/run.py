@@ -1,5 +1,6 @@
 """`nearflow run`."""
 
+import sys
 from argparse import Namespace
 from functools import partial
 
@@ -13,4 +14,4 @@ from nearflow.running.origin import Origin
 def main(arguments: Namespace, options: Options) -> int:
     display = partial(Progress, live=Origin.of(arguments.input, options).live)
     with stop_on_signals() as stop:
-        return run(options, arguments.input, display, stop)
+        return run(options, arguments.input, display, stop, partial(print, file=sys.stderr))

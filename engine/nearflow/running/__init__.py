@@ -30,14 +30,18 @@ def run(
     input: str | None,
     display: Callable[[Callable[[], float | None], Options], AbstractContextManager[Display]],
     stop: threading.Event,
+    say: Callable[[str], None] = lambda note: None,
 ) -> int:
     """Run until the input ends or `stop` is set, and return the display's exit status.
 
     `display` is given a function for the share of the input read, and the options with those remembered filled in.
+    `say` hears a few lines on where the run starts.
     """
     origin = Origin.of(input, options)
     with connect(options) as connection, contextlib.ExitStack() as stack:
         session = Session(connection, options, origin, stop, stack)
+        for note in session.notes:
+            say(note)
         with display(session.progress, session.options) as shown:
 
             def deliver(group: list[Answered]) -> None:

@@ -134,7 +134,7 @@ def _finish(field: str, checkpoint: Checkpoint) -> None:
                 if file.resume(checkpoint.control[field], checkpoint.pending[field]):
                     file.flush()
                     return
-    _log.warning("warning: %s is gone or changed, so it may lack the last outputs of its run", path)
+    _log.warning("warning: %s is locked, gone or changed, so it may lack the last outputs of its run", path)
 
 
 def _foreign(file: AppendOnly, options: Options, known: bool) -> NearflowError:

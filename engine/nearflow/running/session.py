@@ -46,6 +46,7 @@ class Session:
         if checkpoint.commit != seen.commit:
             self.options = remembered.resolve(given, origin, checkpoint)
         self._open(fence, checkpoint)
+        self.notes = list(self._notes(checkpoint))
 
     def read(self, limit: int, wait: float) -> Chunk | None:
         self._heartbeat.check()
@@ -76,20 +77,33 @@ class Session:
         seen = patience(lambda: Checkpoint.read(connection))
         self.options = remembered.resolve(given, self._origin, seen)
         self._destinations.check(self.options, seen)
-        if patience(connection.engine_alive) and self._origin.repeatable:
+        self._takes_over = patience(connection.engine_alive)
+        if self._takes_over and self._origin.repeatable:
             with contextlib.ExitStack() as stack:
                 Inputs(self.options, self._origin, seen, patience, stack)
         if not seen.exists and not patience(connection.persists):
             _log.warning("warning: %s runs without appendonly, so its restart can lose writes", connection.shown)
         return seen
 
+    def _notes(self, checkpoint: Checkpoint) -> Iterator[str]:
+        """What a user should know who sees no output yet."""
+        standing, name, keys = checkpoint.standing, self.options.name, self._patience.connection.keys
+        if self._takes_over:
+            yield f"taking collection {name!r} over from the engine that ran last"
+        if standing.seq:
+            yield f"resuming collection {name!r}: {standing.items:,} items after {standing.seq:,} events"
+        if self._origin.kind == "file" and checkpoint.cursor("input") and not self.options.new_input:
+            yield f"{self._origin.place} goes on from where it was left; --new-input would read it from its start"
+        if self.options.http and not self._origin.live:
+            yield "this run ends with its input; with --follow it would go on serving, and take POST /events"
+        if self._origin.kind == "stream":
+            yield f"reading {keys.events}, which `nearflow send` and clients feed; Ctrl-C stops"
+
     def _serve(self) -> Callable[[Answered], None]:
         if not self.options.http:
             return lambda answered: None
         from nearflow.http.server import serving
 
-        if not self._origin.live:
-            _log.warning("note: this run ends with its input; add --follow to go on serving, and to take POST /events")
         connection = self._patience.connection
         return self._stack.enter_context(serving(connection, self.options, takes_events=self._origin.live)).add
 

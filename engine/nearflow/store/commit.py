@@ -28,7 +28,7 @@ from nearflow.store.wire import Command
 REPLY_MILLISECONDS = 600_000
 # How far past `maxmemory` a commit that frees memory may take the server, as a share of it.
 _OVERSHOOT = 0.1
-_WEIGH_INPUT_AFTER_EVENTS = 1024
+_TRIM_AFTER = 1000
 
 
 @dataclass(slots=True)
@@ -51,7 +51,7 @@ class Committer:
         self._scattered = shards.ScatteredShards(self._connection)
         self._stamps = shards.stamps_in(checkpoint, shard_count)
         self._streams = {kind: self._keys.of(stream) for kind, stream in outputs.STREAMS.items()}
-        self._unweighed = 0
+        self._untrimmed = 0
         # An earlier engine committed these, so they must land even on a full server.
         self._apply(shards.Writes.pending_in(checkpoint), when_full=True)
 
@@ -132,12 +132,11 @@ class Committer:
         return commands + shards.edit(keys.pending, _encoded(pending)) + shards.edit(keys.control, _encoded(control))
 
     def _trim(self, commit: Commit) -> list[Command]:
-        if not commit.streamed and cursor_field("stream") not in commit.control:
+        """Not in every small commit, where it would show in a lookup's latency. The heartbeat trims the rest."""
+        self._untrimmed += len(commit.streamed) + commit.events * (cursor_field("stream") in commit.control)
+        if self._untrimmed <= min(self._retain // 100, _TRIM_AFTER):
             return []
-        self._unweighed += commit.events
-        if self._unweighed < _WEIGH_INPUT_AFTER_EVENTS:
-            return [trimming.trim(self._keys, self._retain, None)]
-        self._unweighed = 0
+        self._untrimmed = 0
         return [trimming.trim(self._keys, self._retain, trimming.INPUT_BYTES)]
 
     def _make_room(self, commit: Commit) -> bool:

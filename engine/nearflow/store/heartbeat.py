@@ -87,7 +87,8 @@ class Heartbeat:
             beat += 1
             self._closed.wait(BEAT_SECONDS)
         with contextlib.suppress(*FAULTS):
-            self._show(b"")
+            if self._show(b"") == self._fence.value:
+                trimming.trim_now(self._connection, self._retain, trimming.INPUT_BYTES)
 
     def _beat(self, beat: int) -> None:
         now, (then, before) = time.monotonic(), self._recent[0]

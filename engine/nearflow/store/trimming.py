@@ -9,7 +9,7 @@ from nearflow.store.wire import Command
 # One input entry may hold a thousand events, so committed input is bounded in bytes too.
 INPUT_BYTES = 16 * 2**20
 
-# KEYS: the control hash, the input stream, the output streams. ARGV: entries to keep, bytes of input to keep or ''.
+# KEYS: the control hash, the input stream, the output streams. ARGV: entries to keep, bytes of input to keep.
 _TRIM = """#!lua flags=allow-oom
 local function padded(id)
   local ms, n = id:match('(%d+)-(%d+)')
@@ -36,15 +36,16 @@ local keep, bytes = tonumber(ARGV[1]), tonumber(ARGV[2])
 for i = 3, #KEYS do trim(KEYS[i], keep) end
 local cursor = redis.call('HGET', KEYS[1], 'cursor:stream')
 if not cursor then return end
+-- A sample settles it for a long backlog; an exact count walks the whole stream.
 local function heavy(samples) return (redis.call('MEMORY', 'USAGE', KEYS[2], 'SAMPLES', samples) or 0) > bytes end
-trim(KEYS[2], bytes and (heavy(5) or heavy(0)) and 0 or keep, cursor:match('%S+'))
+trim(KEYS[2], (heavy(5) or heavy(0)) and 0 or keep, cursor:match('%S+'))
 """
 
 
-def trim(keys: Keys, retain: int, input_bytes: int | None) -> Command:
-    """A command that is safe at any time. Weighing the input takes time, so pass `input_bytes` only now and then."""
+def trim(keys: Keys, retain: int, input_bytes: int) -> Command:
+    """A command that is safe at any time."""
     streams = [keys.events, *map(keys.of, STREAMS)]
-    return ("EVAL", _TRIM, 1 + len(streams), keys.control, *streams, retain, "" if input_bytes is None else input_bytes)
+    return ("EVAL", _TRIM, 1 + len(streams), keys.control, *streams, retain, input_bytes)
 
 
 def trim_now(connection: Connection, retain: int, input_bytes: int) -> None:
