@@ -1,5 +1,6 @@
 """`KNN`: the stream's index over a fixed set, as a scikit-learn estimator."""
 
+import functools
 import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -10,6 +11,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from threadpoolctl import ThreadpoolController
 
 from nearflow import metrics
 from nearflow.errors import UsageError
@@ -82,7 +84,8 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         At equal distance the lower row comes first. A row at infinite distance is no neighbour: an answer that falls
         short is filled with inf and −1. Without X, each fitted row is a query, and is not its own neighbour.
         """
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # A search can take less time than scikit-learn's checks.
+            check_is_fitted(self)
         k = min(_positive("k", self.k if k is None else k), self.n_samples_fit_ - (X is None))
         if X is None:
             distances, rows = _without_selves(*self._search(self._stored(), k + 1))
@@ -117,13 +120,21 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def _workers(self) -> int:
-        return os.cpu_count() or 1 if self.workers in (None, -1) else _positive("workers", self.workers)
+        if self.workers not in (None, -1):
+            return _positive("workers", self.workers)
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     def _validated(self, X: Any, *, reset: bool = False) -> Any:
         if self._kind == "bits" or (self.metric == "hamming" and inputs.has_text(X)):
             X = inputs.read(X, self._kind, text=True)
+        if not reset and self._fits_as_it_is(X):
+            return X
         # `Metric.checked` looks for NaN and infinity, after rounding.
         return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+
+    def _fits_as_it_is(self, X: Any) -> bool:
+        plain = type(X) is np.ndarray and X.dtype.kind in "fiu" and X.size > 0
+        return plain and X.shape[1:] == (self.n_features_in_,) and not hasattr(self, "feature_names_in_")
 
     def _learn_labels(self, X: Any, y: Any) -> None:
         self._labels: Array | None = None
@@ -147,17 +158,18 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _search(self, queries: Vectors, k: int) -> tuple[Array, Array]:
         """Each worker takes a share of the queries through every block."""
-        shares = _parts(len(queries), min(self._workers(), len(queries) // _LEAST_QUERIES) or 1)
-        if len(shares) == 1:
+        if len(queries) < 2 * _LEAST_QUERIES:
             return self._merged(queries, k)
-        with ThreadPoolExecutor(len(shares)) as pool:
-            distances, rows = zip(
-                *pool.map(lambda share: self._merged(_between(queries, *share), k), shares), strict=True
-            )
+        shares = _parts(len(queries), min(self._workers(), len(queries) // _LEAST_QUERIES))
+        parts = [_between(queries, *share) for share in shares]
+        # The workers are all the threads that were asked for, so BLAS may not start more.
+        with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(len(parts)) as pool:
+            others = [pool.submit(self._merged, part, k) for part in parts[1:]]
+            distances, rows = zip(self._merged(parts[0], k), *(other.result() for other in others), strict=True)
         return np.concatenate(distances), np.concatenate(rows)
 
     def _merged(self, queries: Vectors, k: int) -> tuple[Array, Array]:
-        distances, rows = _nearest(self._indexes[0], queries, k, np.full(len(queries), np.inf))
+        distances, rows = _nearest(self._indexes[0], queries, k, None)
         for index in self._indexes[1:]:
             more_distances, more_rows = _nearest(index, queries, k, distances[:, -1])
             distances, rows = np.hstack([distances, more_distances]), np.hstack([rows, more_rows])
@@ -187,6 +199,11 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self._build(self.__dict__.pop("_rows"))
 
 
+@functools.cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
 def _positive(name: str, value: Any) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}")
@@ -201,8 +218,10 @@ def _between(vectors: Vectors, start: int, end: int) -> Vectors:
     return vectors[np.arange(start, end)] if isinstance(vectors, Sparse) else vectors[start:end]
 
 
-def _nearest(index: Index, queries: Vectors, k: int, radii: Array) -> tuple[Array, Array]:
+def _nearest(index: Index, queries: Vectors, k: int, radii: Array | None) -> tuple[Array, Array]:
     found = index.search(Queries(queries, np.full(len(queries), k), radii=radii))
+    if len(found.rows) == k * len(queries):
+        return found.distances.reshape(len(queries), k), index.born[found.rows].reshape(len(queries), k)
     filled = np.arange(k) < np.diff(found.offsets)[:, None]
     distances, rows = np.full(filled.shape, np.inf), np.full(filled.shape, -1)
     distances[filled], rows[filled] = found.distances, index.born[found.rows]

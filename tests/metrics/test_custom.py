@@ -12,6 +12,7 @@ from nearflow import KNN, NearflowError, UsageError, metrics
 ROWS = np.random.default_rng(0).normal(size=(400, 37))
 TRUE_METRIC = metrics.Axioms(non_negative=True, zero_only_for_equals=True, symmetric=True, triangle=True)
 MODULE = """
+import threading
 import numpy as np
 from nearflow import metrics
 
@@ -19,6 +20,12 @@ def order(p):
     return metrics.vectorized(lambda a, B: np.sum(np.abs(a - B) ** p, axis=1) ** (1 / p))
 
 l1, l3 = order(1), order(3)
+lock = threading.Lock()
+
+@metrics.vectorized
+def locked(a, B):
+    with lock:
+        return np.abs(a - B).sum(axis=1)
 """
 
 
@@ -110,6 +117,12 @@ def test_module_colon_object_loads_from_the_current_folder_and_is_the_name(folde
     l1, l3 = metrics.get("own_norms:l1"), metrics.get("own_norms:l3")
     assert (l1.name, l3.name) == ("own_norms:l1", "own_norms:l3")
     assert l1.distance([0, 0], [3, 4]) == 7
+
+
+def test_a_metric_that_cannot_be_pickled_works_in_one_process(folder):
+    assert metrics.get("own_norms:locked").distance([0, 0], [3, 4]) == 7
+    with pytest.raises(NearflowError, match="cannot be sent to another process"):
+        metrics.check_metric("own_norms:locked")
 
 
 def test_an_entry_point_names_a_metric(folder, monkeypatch):

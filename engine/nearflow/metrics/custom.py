@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -33,12 +33,22 @@ class Custom(Metric):
     def __call__(self, a: Any, b: Any) -> Any:
         return self.function(a, b)
 
+    def __copy__(self) -> Self:
+        """Not through `__getstate__`: a metric that stays in this process need not pickle."""
+        twin = object.__new__(type(self))
+        vars(twin).update(self._public())
+        return twin
+
     def __getstate__(self) -> bytes:
         # Plain pickle cannot find a decorated function, a lambda or one in a script's __main__.
-        return bytes(cloudpickle.dumps({key: value for key, value in vars(self).items() if not key.startswith("_")}))
+        return bytes(cloudpickle.dumps(self._public()))
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
+
+    def _public(self) -> dict[str, Any]:
+        """All but what was compiled."""
+        return {key: value for key, value in vars(self).items() if not key.startswith("_")}
 
     def _run(self, a: Array, b: Array, shape: tuple[int, ...]) -> Array:
         """Call the function as plain Python."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numba import cfunc
+from numba import cfunc, njit
 from numba.np.numpy_support import carray
 
 from nearflow.errors import NearflowError, UsageError
@@ -99,7 +99,8 @@ class _Derived(Metric):
     def between(self, A: Vectors, B: Vectors, kind: Kind) -> Array:
         if self.score.kernel(kind, dtype_of(A)):
             return super().between(A, B, kind)
-        distances: Array = np.vectorize(_distance, otypes=[float])(self.score.between(A, B, kind), self.way, self.c)
+        distances = self.score.between(A, B, kind)
+        _to_distances(distances, self.way, self.c)
         if np.isnan(distances).any():
             raise self.failure()
         return distances
@@ -117,6 +118,13 @@ def _distance(s: float, way: float, c: float) -> float:
     if way == _SQRT:
         return math.sqrt(c * max(1 - s, 0.0))
     return 0.0 - math.log(min(s, 1.0)) if s > 0 else math.inf
+
+
+@njit(cache=True, nogil=True)
+def _to_distances(scores: Array, way: int, c: float) -> None:
+    for line in scores:
+        for j in range(len(line)):
+            line[j] = _distance(line[j], way, c)
 
 
 def _of_similarity(a: Any, a_features: Any, a_len: int, b: Any, b_features: Any, b_len: int, params: Any) -> float:
