@@ -37,5 +37,5 @@ def describe(alert: nearflow.Alert | nearflow.Update) -> str:
 
 flow = Dataflow("alerts")
 events = op.input("digits", flow, TestingSource([lookalikes, *digits], batch_size=500))
-out = nearflow.operators.knn("similar", events, k=5, window=600, alert_within=9, alert_quantile=0.99)
+out = nearflow.operators.knn("similar", events, k=5, window=600, alert_within=9, alert_quantile=0.95)
 op.output("print", op.map("describe", out.alerts, describe), StdOutSink())
