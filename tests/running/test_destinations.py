@@ -122,6 +122,16 @@ def test_what_a_closed_pipe_did_not_take_comes_with_the_next_run(collection):
     assert Path("out.jsonl").read_bytes() == replayed(EVENTS)
 
 
+def test_an_output_that_nobody_reads_holds_the_input_back(collection):
+    events = observations(5000)
+    command = [NEARFLOW, "run", write("in.jsonl", events), "--batch-size", "50", *collection.arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as engine:
+        until(lambda: collection.status().rate, "the first commits")
+        until(lambda: not collection.status().rate, "the stall")
+        assert collection.status().progress < 0.5
+        assert engine.stdout.read() == replayed(events)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_run_on_standard_input_cleanly(collection, number):
     command = [NEARFLOW, "run", "-", "-o", "out.jsonl", *collection.arguments]

@@ -80,7 +80,7 @@ class Transactions:
     def _until_stored(self, commit: bytes, attempt: Callable[[Wire], None]) -> None:
         try:
             if self._wire is None:
-                self._wire = Wire(self._connection.node(self._connection.keys.control))
+                self._wire = Wire(self._connection.node(self._connection.keys.control), bulk=True)
                 self._watch(self._wire)
             while not self._holds(commit):
                 attempt(self._wire)

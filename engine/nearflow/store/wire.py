@@ -17,9 +17,13 @@ _MOST_BYTES = 512 * 2**20
 class Wire:
     """After any fault it must be closed, not used again: redis-py would reconnect, and a WATCH would be lost."""
 
-    def __init__(self, node: redis.Redis) -> None:
-        pool = node.connection_pool
-        self._connection = pool.connection_class(**pool.connection_kwargs)
+    def __init__(self, node: redis.Redis, *, bulk: bool = False) -> None:
+        pool, settings = node.connection_pool, node.connection_pool.connection_kwargs
+        if bulk and "path" in settings:
+            # With a timeout, Python sends a buffer's worth at a time and queues for the GIL after each. A local
+            # server cannot vanish without closing its socket, so it needs none.
+            settings = settings | {"socket_timeout": None}
+        self._connection = pool.connection_class(**settings)
         self._connection.connect()
 
     def send(self, commands: Sequence[Command]) -> None:
