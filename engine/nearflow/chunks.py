@@ -35,6 +35,7 @@ class Part:
     # Fields that hold a value for every event, such as ids or times, under the users' own names. Only with
     # `vectors` and in place of `records`. None in a column is a missing field.
     columns: Mapping[str, Sequence[Any]] | None = None
+    guessed: Sequence[str] = ()  # The table's columns that its reader took for coordinates, where the user named none.
     op: str | None = None  # For events that name none, in place of `--op`.
     reference: bool = False  # From `--reference`: these move the clock but not the watermark.
     origin: str = ""  # The file's name, for messages.

@@ -217,6 +217,16 @@ def test_what_may_be_a_misreading_is_said(table, caplog):
     assert all(words in caplog.text for words in ("the vector is 'x', 'y'", "day numbers", "line 4: this looks like"))
 
 
+def test_two_tables_whose_guessed_columns_differ_in_order_are_refused_until_they_are_named(tmp_path):
+    items, queries = tmp_path / "items.csv", tmp_path / "queries.csv"
+    items.write_text("lat,lon\n1.5,2.5\n")
+    queries.write_text("lon,lat\n2.5,1.5\n")
+    with pytest.raises(UsageError, match="another order"):
+        list(nearflow.replay(queries, reference=items))
+    (result,) = nearflow.replay(queries, reference=items, vector_field="lat,lon")
+    assert result.neighbors[0].distance == 0
+
+
 def test_parquet_types_become_json_values(tmp_path):
     columns = {
         "id": [7.0, None, 9.0],

@@ -1,6 +1,6 @@
 """The first stage: records as they arrived become events, each either well formed or rejected."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nearflow import limits
 from nearflow.chunks import Chunk, Part, Record, Unreadable
-from nearflow.errors import BadEvent
+from nearflow.errors import BadEvent, UsageError
 from nearflow.options import Options, microseconds
 from nearflow.stream import times
 from nearflow.stream.events import Event
@@ -77,6 +77,7 @@ class Decoder:
         self._options = options
         self._fields = FieldReader(options)
         self._vectors = VectorReader(Packing(options.vectors, options.dtype), options.metric)
+        self._first_table: tuple[str, Sequence[str]] | None = None
 
     def decode(self, chunk: Chunk) -> Decoded:
         events = [self._part(part) for part in chunk.parts]
@@ -84,6 +85,8 @@ class Decoder:
         return Decoded(chunk, events)
 
     def _part(self, part: Part) -> list[Event]:
+        if part.guessed:
+            self._check_order(part)
         records: Iterable[Record]
         if part.records is not None:
             records = part.records
@@ -97,6 +100,13 @@ class Decoder:
         if part.vectors is not None:
             self._attach(events, part.vectors)
         return events
+
+    def _check_order(self, part: Part) -> None:
+        origin, first = self._first_table = self._first_table or (part.origin, part.guessed)
+        if part.guessed != first and set(part.guessed) == set(first):
+            raise UsageError(
+                f"{part.origin} has the columns of {origin} in another order; name them with --vector-field"
+            )
 
     def _attach(self, events: list[Event], matrix: Array) -> None:
         rows = [row for row, event in enumerate(events) if needs_vector(event)]

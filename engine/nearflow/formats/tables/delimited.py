@@ -119,7 +119,7 @@ class _Rows:
             return []
         vectors = [vector for (vector, _), _ in rows]
         columns = self._columns([row for (_, row), _ in rows], 0)
-        return parts_of(vectors, columns, [number for _, number in rows], self._options)
+        return parts_of(vectors, columns, [number for _, number in rows], self._layout, self._options)
 
     def _scanned(self, lines: Sequence[Any], numbers: Sequence[int]) -> list[Part] | None:
         if not self._scans or Unreadable in map(type, lines) or (scanned := self._scanner.scan(lines)) is None:
@@ -133,7 +133,7 @@ class _Rows:
         even = len(rows) == len(lines) and {*map(len, rows)} == {len(self._names) - removed}
         if not even or any(row[self._scanner.first] for row in rows):
             return None
-        return parts_of(vectors, self._columns(rows, removed), numbers, self._options)
+        return parts_of(vectors, self._columns(rows, removed), numbers, self._layout, self._options)
 
     def _columns(self, rows: list[list[str]], removed: int) -> dict[str, list[Any]]:
         """The fields, from rows that have `removed` fewer cells where the vector was."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearflow.chunks import Part, Record, Unreadable
+from nearflow.formats.tables.layout import Layout
 from nearflow.options import Options
 from nearflow.stream.fields import TAKES
 from nearflow.vectors import Array
@@ -16,7 +17,11 @@ _NO_VECTOR = ("delete", "unwatch", "tick")
 
 
 def parts_of(
-    vectors: Array | Sequence[Any], columns: dict[str, list[Any]], lines: Sequence[int], options: Options
+    vectors: Array | Sequence[Any],
+    columns: dict[str, list[Any]],
+    lines: Sequence[int],
+    layout: Layout,
+    options: Options,
 ) -> list[Part]:
     """`vectors` is a matrix, or has for each row an array, another kind of vector, None or an `Unreadable`.
 
@@ -25,14 +30,14 @@ def parts_of(
     ops = columns.get("op") or [None] * len(lines)
     columns = _usable(columns, options)
     if isinstance(vectors, np.ndarray):
-        return [Part(vectors=vectors, columns=columns or None, lines=lines)]
+        return [Part(vectors=vectors, columns=columns or None, guessed=layout.guessed, lines=lines)]
     parts, start = [], 0
     for shape, run in groupby(vectors, lambda vector: vector.shape if isinstance(vector, np.ndarray) else None):
         rows = list(run)
         span = slice(start, start := start + len(rows))
         cells = {name: values[span] for name, values in columns.items()}
         if shape is not None:
-            parts.append(Part(vectors=np.stack(rows), columns=cells or None, lines=lines[span]))
+            parts.append(Part(vectors=np.stack(rows), columns=cells or None, guessed=layout.guessed, lines=lines[span]))
         else:
             records = [_record(*row, cells, options) for row in zip(range(len(rows)), rows, ops[span], strict=True)]
             parts.append(Part(records, lines=lines[span]))

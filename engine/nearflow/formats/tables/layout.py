@@ -41,6 +41,7 @@ class Layout:
     vector: int | None
     coordinates: list[int]
     fields: dict[int, str]  # Under the names that the options use.
+    guessed: list[str]  # The coordinates' names, unless `--vector-field` chose them.
 
 
 def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
@@ -52,7 +53,8 @@ def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
     free = [at for at in others if not (columns[at].is_index or _INDEX.fullmatch(names[at]))]
     if "op" in fields.values():
         free = [at for at in free if names[at].lower() not in OPTION_FIELDS]
-    chosen = _named(names, free, options, file) or _guessed(columns, free, options, file)
+    named = _named(names, free, options, file)
+    chosen = named or _guessed(columns, free, options, file)
     if not chosen and options.op not in ("delete", "unwatch", "tick") and not {"op", "like"} & {*map(str.lower, names)}:
         raise NearflowError(
             f"{file} has no column of numbers or lists; name the vector with --vector-field{_had(names)}"
@@ -68,7 +70,8 @@ def layout_of(columns: Sequence[Column], options: Options, file: str) -> Layout:
         fields[at] = names[at] if spelling in names else spelling
     # The order of a file's columns must not show in the outputs.
     fields = dict(sorted(fields.items(), key=lambda field: field[1]))
-    return Layout(chosen[0] if whole else None, [] if whole else chosen, fields)
+    guessed = [] if named or whole else [names[at].casefold() for at in chosen]
+    return Layout(chosen[0] if whole else None, [] if whole else chosen, fields, guessed)
 
 
 def takes_text(options: Options) -> bool:

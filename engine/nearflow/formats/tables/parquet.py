@@ -75,7 +75,7 @@ def _parts(table: Any, layout: Layout, options: Options, name: str) -> Iterator[
         for batch in table.iter_batches(_batch_rows(table), use_threads=False):
             fields = {field: _field(field, batch.column(at), options) for at, field in layout.fields.items()}
             lines = range(done + 1, (done := done + batch.num_rows) + 1)
-            yield from parts_of(_vectors(batch, layout, options), fields, lines, options)
+            yield from parts_of(_vectors(batch, layout, options), fields, lines, layout, options)
         if done < table.metadata.num_rows:
             raise ValueError("it has fewer rows than its footer says")
     except (pa.ArrowException, OSError, ValueError, OverflowError, TypeError, StopIteration) as fault:
