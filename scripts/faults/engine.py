@@ -26,7 +26,9 @@ class Engine:
         self._folder, self._peer = folder, None
         self._log = tempfile.NamedTemporaryFile(dir=folder)  # noqa: SIM115 - `kill` closes it.
         self.processes = 2 if host else rng.choice([1, 1, 2])
-        scale: list[object] = ["--workers", rng.randint(1, 3), "--batch-size", rng.choice([64, 256, 1024])]
+        scale: list[object] = []
+        for option, values in {"--workers": [None, 1, 2, 3], "--batch-size": [None, 64, 1024]}.items():
+            scale += [option, value] if (value := rng.choice(values)) else []
         if host:
             address = f"{HERE}:{free_port()}"
             scale += ["--peers", 1, "--listen", address]
@@ -67,7 +69,7 @@ class Engine:
         self._log.close()
 
     def _start(self, command: Sequence[object]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(list(map(str, command)), cwd=self._folder, stderr=self._log)
+        return subprocess.Popen(list(map(str, command)), cwd=self._folder, stdout=self._log, stderr=self._log)
 
     def _said(self) -> str:
         return Path(self._log.name).read_text()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nearflow.errors import NearflowError
-from nearflow.store import catalog
+from nearflow.store import catalog, wire
 from nearflow.store.connection import connect
 from nearflow.store.keys import Keys
 from scripts.faults import servers
@@ -174,6 +174,17 @@ def test_a_key_of_the_wrong_type_commits_nothing(server, collection):
         server.client.set(KEYS.of("results"), "in the way")
         collection.add(EVENTS)
     assert collection.status().events == 0
+
+
+def test_a_commit_past_the_servers_limit_is_refused_until_that_is_raised(server, collection, monkeypatch):
+    monkeypatch.setattr(wire, "_USUAL_BYTES", 2**20)
+    server.client.config_set("proto-max-bulk-len", "1mb")
+    write("in.jsonl", [each | {"time": 0, "text": "x" * 50_000} for each in EVENTS])
+    with pytest.raises(NearflowError, match="proto-max-bulk-len"):
+        collection.run("in.jsonl", max_delay=1)
+    server.client.config_set("proto-max-bulk-len", "100mb")
+    collection.run("in.jsonl")
+    assert collection.status().items == 40
 
 
 def test_a_full_server_is_waited_for(server, collection, caplog):

@@ -35,6 +35,9 @@ _SETTINGS = {
     "auto-aof-rewrite-min-size": "256mb",
     "auto-aof-rewrite-percentage": "200",
     "rdbcompression": "no",
+    # One event can release all that waits for the watermark, and that is one commit.
+    "proto-max-bulk-len": "64gb",
+    "client-query-buffer-limit": "64gb",
     "loglevel": "warning",
 }
 

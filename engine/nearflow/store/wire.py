@@ -10,8 +10,10 @@ from nearflow.errors import NearflowError
 
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
-# Redis closes the connection on a longer value, and on a transaction of twice this.
-_MOST_BYTES = 512 * 2**20
+# Past these settings Redis closes the connection, which would look like a fault that passes. Neither is below
+# `_USUAL_BYTES` by default.
+_LIMITS = ("proto-max-bulk-len", "client-query-buffer-limit")
+_USUAL_BYTES = 512 * 2**20
 
 
 class Wire:
@@ -28,9 +30,10 @@ class Wire:
 
     def send(self, commands: Sequence[Command]) -> None:
         packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
-        if len(packed) > _MOST_BYTES:
+        if len(packed) > _USUAL_BYTES and len(packed) > self._limit():
             raise NearflowError(
-                f"one batch would write {len(packed):,} bytes, more than Redis takes at once; lower --batch-size"
+                f"one batch would write {len(packed):,} bytes, more than Redis takes at once; raise its "
+                f"{' and '.join(_LIMITS)}, or lower --batch-size"
             )
         self._connection.send_packed_command([packed], check_health=False)
 
@@ -45,3 +48,9 @@ class Wire:
 
     def close(self) -> None:
         self._connection.disconnect()
+
+    def _limit(self) -> int:
+        try:
+            return min(map(int, self.call([("CONFIG", "GET", *_LIMITS)])[0][1::2]), default=_USUAL_BYTES)
+        except redis.ResponseError:  # Hosted servers forbid CONFIG.
+            return _USUAL_BYTES
