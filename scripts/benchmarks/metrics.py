@@ -108,7 +108,9 @@ def bench_pairwise() -> Iterator[Figure]:
             "cdist": partial(cdist, rows[:count], rows, scipy_name, **theirs),
         }
         np.testing.assert_allclose(sides["ours"](), sides["cdist"](), rtol=1e-9, atol=1e-12)
-        rates = {side: count * len(rows) / seconds / 1e6 for side, seconds in best_seconds(sides, least=0.1).items()}
+        with threadpool_limits(1):
+            seconds = best_seconds(sides, least=0.1)
+        rates = {side: count * len(rows) / seconds[side] / 1e6 for side in sides}
         yield Figure(f"pairwise {name}, sift", rates["ours"], "M pairs/s", rates["cdist"], "SciPy cdist", at_least=2)
 
 
