@@ -239,6 +239,12 @@ def test_a_silent_engine_is_a_timeout(kind: Any, redis_url: str, name: str) -> N
         client.query([1])
 
 
+def test_a_write_that_redis_refuses_raises(kind: Any, redis_url: str, name: str) -> None:
+    redis.Redis.from_url(redis_url).mset({f"nearflow:{{{name}}}:{key}": "{}" for key in ("engine", "events")})
+    with closing(kind(redis_url, name=name)) as client, pytest.raises(NearflowError, match="WRONGTYPE"):
+        client.upsert("a", [1])
+
+
 def test_a_closed_client_says_so(redis_url: str) -> None:
     with Client(redis_url) as client:
         pass

@@ -14,7 +14,7 @@ from nearflow.client.mailbox import Letter
 
 # How many letters a sender leaves unanswered: one being processed while another is being committed.
 AHEAD = 2
-_SHARED = letters.Size(events=128, bytes=2**17)
+_SHARED = letters.Size(events=128, bytes=2**16)
 _SHARED_SECONDS = 1.0
 _FIRST_LOOK_SECONDS = 0.05
 

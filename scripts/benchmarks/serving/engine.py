@@ -2,12 +2,13 @@
 
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import redis
 
 from nearflow import Client
+from nearflow.store.embedded import Embedded
 from scripts.benchmarks.harness import processes
 
 PATIENCE = 300  # A first run compiles.
@@ -15,7 +16,7 @@ PATIENCE = 300  # A first run compiles.
 
 @dataclass(frozen=True)
 class Engine:
-    url: str  # Of its Redis, which syncs every write to disk.
+    url: str  # Of its embedded Redis, which syncs every write to disk.
     port: int
     client: Client
 
@@ -25,10 +26,13 @@ def running(*arguments: object) -> Iterator[Engine]:
     port = processes.free_port()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with (
-        processes.redis_server(*processes.DURABLE) as url,
-        processes.started(processes.NEARFLOW, "run", *arguments, "--redis", url, "--http", port, **quiet) as process,
-        redis.Redis.from_url(url) as server,
-        Client(url, timeout=PATIENCE) as client,
+        processes.scratch() as folder,
+        closing(Embedded(folder)) as embedded,
+        processes.started(
+            processes.NEARFLOW, "run", *arguments, "--redis", embedded.url, "--http", port, **quiet
+        ) as process,
+        redis.Redis.from_url(embedded.url) as server,
+        Client(embedded.url, timeout=PATIENCE) as client,
     ):
         processes.wait_until(lambda: server.exists("nearflow:{default}:engine"), process)
-        yield Engine(url, port, client)
+        yield Engine(embedded.url, port, client)
