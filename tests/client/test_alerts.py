@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import pytest
 import redis
 
-from nearflow import Alert, AsyncClient, Client, outputs
+from nearflow import Alert, AsyncClient, Client, NearflowError, outputs
 
 
 @pytest.fixture
@@ -51,6 +51,12 @@ def test_the_alert_in_hand_comes_again_after_a_failure(client: Client, emit: Cal
         for alert in alerts:
             assert 1 / (1 - alert.seq)
     assert rest(client, "pager") == [1, 2]
+
+
+def test_a_strangers_entry_is_named(client: Client, redis_url: str, name: str) -> None:
+    redis.Redis.from_url(redis_url).xadd(f"nearflow:{{{name}}}:alerts", {"note": "hello"}, id="7-0")
+    with pytest.raises(NearflowError, match="entry 7-0"):
+        rest(client, "pager")
 
 
 def test_a_cancelled_wait_loses_no_alert(client: Client, redis_url: str, name: str, emit: Callable[..., None]) -> None:

@@ -62,11 +62,11 @@ def _parts(source: FileSource) -> Iterator[Part]:
 
 
 def _summary(feeder: Feeder, rejected: int, waited: bool, seconds: float) -> str:
-    text = f"{feeder.sent:,} events {'committed' if waited else 'sent'} in {seconds:.1f} s"
+    text = f"{feeder.sent:,} event{'s' * (feeder.sent != 1)} {'committed' if waited else 'sent'} in {seconds:.1f} s"
     if rejected:
         text += f", {'' if waited else 'at least '}{rejected:,} rejected (see `nearflow tail --emit rejected`)"
     if feeder.first_error:
         text += f". The first rejection: {feeder.first_error!r}"
     if not waited and not feeder.live:
-        text += ". No engine is running: they wait in the stream for `nearflow run`"
+        text += ". No engine is running: the stream is kept for `nearflow run`"
     return text + "."

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import redis
 
 from nearflow import outputs
-from nearflow.errors import UsageError
+from nearflow.errors import NearflowError, UsageError
 from nearflow.outputs import Output
 from nearflow.store.connection import Connection
 from nearflow.store.patience import Patience
@@ -86,4 +86,7 @@ class Follower:
 
 
 def _delivery(key: str, entry: bytes, fields: dict[bytes, bytes]) -> Delivery:
-    return Delivery(key, entry, fields[b"json"], outputs.decode(fields[b"json"]))
+    try:
+        return Delivery(key, entry, fields[b"json"], outputs.decode(fields[b"json"]))
+    except (KeyError, ValueError):
+        raise NearflowError(f"entry {entry.decode()} of {key} is not an output of Nearflow's; XDEL it") from None

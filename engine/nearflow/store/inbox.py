@@ -52,6 +52,8 @@ def _plain(value: Any) -> Any:
     """What msgspec cannot encode by itself: NumPy's arrays and scalars, and whatever converts to them."""
     if isinstance(value, Mapping):
         return dict(value)
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas's missing values.
+        return None
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if hasattr(value, "__array__"):
