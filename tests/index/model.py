@@ -1,9 +1,15 @@
 """A naive index, and a driver that checks the real one against it under a random stream."""
 
+import copy
+import functools
+
 import numpy as np
+from numba import cfunc, types
 
 from nearflow.index import Index
+from nearflow.index.native import call, pointer
 from nearflow.index.queries import NEVER, Queries
+from nearflow.metrics.kernels import Kernel
 from nearflow.vectors import offsets_of, stack
 
 
@@ -77,6 +83,25 @@ class Checked:
             assert found.rows[got].tolist() == self.rows[near].tolist(), f"query {q}"
             assert found.distances[got].tolist() == distances[near].tolist(), f"query {q}"
         return found
+
+
+@functools.cache
+def _counter():
+    @cfunc(types.float64(*[types.int64] * 7))
+    def count(a, a_features, a_length, b, b_features, b_length, params):
+        state = pointer(params, np.int64)
+        state[0] += 1
+        return call(state[1], np.float64, (a, a_features, a_length, b, b_features, b_length, state[2]))
+
+    return count
+
+
+def counting(metric):
+    """A copy of a metric for dense float32 vectors, and an array whose first entry counts the calls of its kernel."""
+    kernel, counted = metric.kernel("dense", np.float32), copy.copy(metric)
+    state = np.array([0, kernel.address, kernel.params.ctypes.data])
+    counted.kernel = lambda *_: Kernel(_counter().address, state)
+    return counted, state
 
 
 def some_distances(rng, distances, count):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from nearflow import metrics
-from nearflow.index import frame, tuning
+from nearflow.index import Index, frame, tuning
 from nearflow.index.queries import NEVER, Queries
-from tests.index.model import Checked, churn, some_distances
+from tests.index.model import Checked, churn, counting, some_distances
 
 FAMILY = ["euclidean", "sqeuclidean", "cosine", "pearson", "dot", "tanimoto", "mahalanobis", "kl", "symmetric_kl"]
 ROWS = 1200
@@ -114,3 +114,18 @@ def test_wide_vectors_get_fitted_axes_and_are_searched_exactly(dim):
         np.float32
     )
     check_static(rng, "euclidean", data, standing=False)
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_a_screen_leaves_few_rows_to_measure_after_the_data_has_moved_far(name):
+    rng = np.random.default_rng(0)
+    metric, data = metric_and_data(rng, name, (normal(rng, 32, 24_000) * 0.9 ** np.arange(32)).astype(np.float32))
+    data[:8000] = data[:8000] * 100 + 1000
+    counted, calls = counting(metric)
+    index = Index(counted, "dense", 32, np.float32)
+    for born in np.arange(len(data)).reshape(-1, 1000):
+        index.add(data[born], born)
+        index.kill(np.flatnonzero(index.born[: index.size] <= born[-1] - 6000), born[-1])
+        index.reclaim(born[-1])
+    index.search(Queries(data[8000:8100], np.full(100, 10)))
+    assert 10 <= calls[0] / 100 < 200

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nearflow.index.compiling import inner
 from nearflow.index.heaps import ASK, drain, settle
 from nearflow.index.queries import NEVER, Found, Queries
 from nearflow.index.refine import PAIRS, Search
@@ -67,3 +68,12 @@ def _addresses(columns: Sequence[Array], size: int) -> Array:
     """Where each column starts, then a 0 for the queries that name column -1."""
     assert all(len(column) >= size for column in columns), "a mask or a column of groups is shorter than the index"
     return np.array([*(column.ctypes.data for column in columns), 0])
+
+
+@inner
+def same_place(queries: Array, places: Array, first: int) -> int:
+    """Where the queries that share the place of `queries[first]` end."""
+    last = first + 1
+    while last < len(queries) and places[queries[last]] == places[queries[first]]:
+        last += 1
+    return last

@@ -11,6 +11,11 @@ from nearflow.vectors import Array
 _FEW = 96  # Measuring this many rows costs about as much as setting a screen up for a query.
 
 
+def is_brief(rows: Rows, queries: int) -> bool:
+    """Whether most rows die within a batch of this many queries, which is long enough to pay for sorting them."""
+    return _FEW < len(rows) <= 8 * queries and 3 * len(rows.dying) > 2 * len(rows)
+
+
 def answer_brief(batch: Batch, rows: Rows, queries: Array) -> Array:
     """Answer the queries that see few rows, and return the others."""
     held = rows.held()

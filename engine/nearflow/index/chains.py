@@ -19,7 +19,7 @@ class Links(NamedTuple):
     rows: Array  # [block, lane]
     words: Array  # [block, line, lane, part] as uint32: line i holds word i of each row's sketch.
     following: Array  # by block: the next of its chain, or the next free one.
-    owners: Array  # by block: its chain.
+    owners: Array  # by block: its chain, if it is in use.
     heads: Array  # by chain
     counts: Array  # by chain: its rows.
     pool: Array  # The first free block, and how many have ever been used.
@@ -75,8 +75,16 @@ class Chains:
         return rows
 
     def pop(self, count: int) -> Array:
-        """Remove and return up to `count` rows."""
-        rows = np.flatnonzero(self.links.slots >= 0)[:count]
+        """Remove and return about `count` rows from the top of the pool, and give back its memory as it empties.
+
+        This is for chains that are being emptied: no row may be inserted afterwards.
+        """
+        links, lanes = self.links, self.links.rows.shape[1]
+        blocks = np.flatnonzero(links.owners[: links.pool[1]] >= 0)[-(count // lanes + 1) :]
+        self._words.trim(int(blocks.max(initial=-1)) + 1)
+        chains = links.owners[blocks]
+        filled = np.where(links.heads[chains] == blocks, (links.counts[chains] - 1) % lanes + 1, lanes)
+        rows = links.rows[blocks][np.arange(lanes) < filled[:, None]][::-1].astype(np.int64)
         self.remove(rows)
         return rows
 
@@ -108,6 +116,11 @@ def _extend(links: Links, chain: int) -> None:
         links.pool[1] += 1
     links.following[block], links.owners[block] = links.heads[chain], chain
     links.heads[chain] = block
+
+
+@inner
+def _release(links: Links, block: int) -> None:
+    links.following[block], links.owners[block], links.pool[0] = links.pool[0], -1, block
 
 
 @compiled
@@ -152,7 +165,8 @@ def _remove(links: Links, rows: Array) -> int:
         links.slots[moved] = slot
         links.slots[row] = -1
         if last == 0:
-            links.heads[chain], links.following[head], links.pool[0] = links.following[head], links.pool[0], head
+            links.heads[chain] = links.following[head]
+            _release(links, head)
         removed += 1
     return removed
 
@@ -169,7 +183,7 @@ def _list(links: Links, chains: Array, rows: Array, empty: bool) -> None:
                 if empty:
                     links.slots[rows[end + lane]] = -1
             if empty:
-                links.following[block], links.pool[0] = links.pool[0], block
+                _release(links, block)
             block, left, end = after, left - filled, end + filled
         if empty:
             links.heads[chain], links.counts[chain] = -1, 0

@@ -19,12 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from nearflow.index.compiling import compiled, inner
 from nearflow.index.native import I8, address, pointer
 from nearflow.index.products import LIMIT, SUM_MAX
 from nearflow.index.simd import Simd
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 CHUNK = 16  # A point's body is padded with zeros to a multiple of this.
@@ -65,7 +65,7 @@ def coding_for(width: int, sum_max: int = SUM_MAX) -> Coding:
     return Coding(1 - 6e-5 - 2e-8 * width, 1 / usual_error, longest, 2 * sum_max + 2)
 
 
-@intrinsic
+@emitted
 def _measure(_: Any, body: Any, centre: Any, chunks: Any) -> Any:
     """The squared length and the greatest magnitude of body − centre."""
     result = types.UniTuple(types.float32, 2)
@@ -84,7 +84,7 @@ def _measure(_: Any, body: Any, centre: Any, chunks: Any) -> Any:
     return result(types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
+@emitted
 def _round(_: Any, body: Any, centre: Any, chunks: Any, scale: Any, codes: Any) -> Any:
     """Write the codes of body − centre. Returns their squared error and their sum."""
     result = types.Tuple([types.float32, types.int32])

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nearflow.index.batch import Batch
+from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Chains, Links
 from nearflow.index.compiling import compiled
 from nearflow.index.generations import FEWEST
 from nearflow.index.refine import Search
 from nearflow.index.rows import Rows
 from nearflow.index.screen import LANES, Screen
-from nearflow.index.walk import Walk, new_walk, same_place, visit
+from nearflow.index.walk import Walk, new_walk, visit
 from nearflow.vectors import Array, Vectors
 
 

@@ -102,7 +102,7 @@ def _typical(points: Array) -> Array:
 def _centre(
     address: int, itemsize: int, centre: Array, unit: float, offsets: Array, wholes: Array, terms: Array
 ) -> None:
-    """Fill `offsets`, and `wholes` if it has columns, from the matrix at an address. Their squared lengths go in TAIL."""
+    """Fill `offsets`, any columns of `wholes`, and TAIL with the squared lengths, from the matrix at an address."""
     for i in range(len(terms)):
         offset, whole, start, total = offsets[i], wholes[i], address + i * len(centre) * itemsize, 0.0
         if itemsize == 4:

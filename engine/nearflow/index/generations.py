@@ -14,7 +14,7 @@ from nearflow.index.rows import Rows
 from nearflow.vectors import Array, Vectors
 
 FEWEST = 16  # A space with fewer screened rows gives them back, as they would waste most of a block.
-_SAMPLE_BYTES = 2**24
+_SAMPLE_BYTES = 2**23, 2**25  # At most a sixteenth of the vectors, within these bounds.
 _SAMPLE, _CHECKED = 4096, 256  # Rows to fit a screen to, and to see whether it still suits.
 _STEP = 512  # Rows that move in a step, beside twice as many as have come since the last.
 _RESIZED = 3  # A set that has grown or shrunk by this factor calls for other settings.
@@ -91,11 +91,11 @@ class Generations:
         self._fitted_size, self._since_fit, self._since_check = self._rows.spaces.typical_size(), 0, 0
         self._layouts.insert(0, self._lay_out(self._sample(_SAMPLE), self._fitted_size))
         if len(self._layouts) > 2:
-            self._move(len(self._rows))
+            self._move(self._layouts[-1].chains.room())
 
     def _sample(self, count: int) -> Vectors:
-        held = self._rows.held()
-        count = min(count, len(held), _SAMPLE_BYTES // self._rows.storage.row_bytes)
+        held, row_bytes = self._rows.held(), self._rows.storage.row_bytes
+        count = min(count, len(held), int(np.clip(len(held) * row_bytes // 16, *_SAMPLE_BYTES)) // row_bytes)
         return self._rows.storage.take(self._random.choice(held, count, replace=False))
 
     def _move(self, count: int) -> None:

@@ -7,14 +7,16 @@ until the space has enough of them to be worth sketching. So small spaces and si
 
 import math
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nearflow.index import loose
 from nearflow.index.batch import opened
-from nearflow.index.brief import answer_brief
+from nearflow.index.brief import answer_brief, is_brief
 from nearflow.index.narrow import answer_narrow
+from nearflow.index.pilot import piloted, wants_pilot
 from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
 from nearflow.index.recall import Audit
 from nearflow.index.rows import Rows
@@ -24,7 +26,8 @@ from nearflow.vectors import Array, Kind, Vectors
 
 _FIRST_SCREENED = 256  # The loose rows that a space needs before any screen is fitted,
 _SCREENED = 64  # and from then on.
-_MOST_QUERIES = 2048  # In one pass.
+_FEWEST_QUERIES, _MOST_QUERIES = 32, 2048  # In one pass over the rows.
+_PASS_ENTRIES = 2**16  # The neighbours that a pass keeps should fit in the second-level cache.
 
 
 class Index:
@@ -97,7 +100,7 @@ class Index:
             self._admit(screened)
 
     def reclaim(self, before: int) -> Array | None:
-        """Free the rows with `died <= before`. Now and then this renumbers rows: it returns each one's former number."""
+        """Free the rows with `died <= before`. If this renumbers rows, it returns each one's former number."""
         if len(self._rows.dying) and len(dead := self._rows.dead(before)):
             self._loose.remove(dead)
             if self._finder:
@@ -119,13 +122,18 @@ class Index:
 
     def search(self, queries: Queries) -> Found:
         count = len(queries.k)
-        if count > _MOST_QUERIES:
-            starts = range(0, count, _MOST_QUERIES)
-            return joined([self.search(part_of(queries, start, min(start + _MOST_QUERIES, count))) for start in starts])
+        if count > _FEWEST_QUERIES and count > (step := self._pass_length(queries)):
+            starts = range(0, count, step)
+            return joined([self.search(part_of(queries, start, min(start + step, count))) for start in starts])
         if not self._audit:
-            return self._pass(queries, np.arange(count), math.inf)
+            exact = partial(self._pass, waiting=np.arange(count), effort=math.inf)
+            return (
+                piloted(exact, queries, self.size)
+                if self._finder and wants_pilot(queries, self.size)
+                else exact(queries)
+            )
         found = self._pass(queries, np.arange(count), self._audit.effort)
-        if self._finder and len(chosen := self._audit.choose(count)):
+        if self._finder and len(chosen := self._audit.choose(count, len(self._rows))):
             self._audit.record(found, self._pass(queries, chosen, math.inf), chosen)
         return found
 
@@ -157,13 +165,22 @@ class Index:
         self._loose = loose.new_chains()
         self._loose.insert(rows, self._rows.places[rows].astype(np.int64))
 
+    def _pass_length(self, queries: Queries) -> int:
+        if self._rows.standing:
+            return _MOST_QUERIES
+        filled = queries.k if queries.radii is None else queries.k * (queries.radii == np.inf)
+        entries = np.minimum(filled, self.size).mean()
+        return int(np.clip(_PASS_ENTRIES / max(entries, 1), _FEWEST_QUERIES, _MOST_QUERIES))
+
     def _pass(self, queries: Queries, waiting: Array, effort: float) -> Found:
         """Answer the queries with these numbers, and the others with nothing."""
         with opened(queries, self._rows, *self._call, effort) as batch:
+            if queries.mask_of is not None:
+                waiting = waiting[queries.mask_of[waiting].argsort(kind="stable")]
             if queries.spaces is not None:
                 waiting = waiting[batch.places[waiting].argsort(kind="stable")]
                 waiting = waiting[batch.places[waiting] >= 0]
-            if self._kernel and len(waiting) >= _SCREENED and 3 * len(self._rows.dying) > 2 * len(self._rows):
+            if self._kernel and is_brief(self._rows, len(waiting)):
                 waiting = answer_brief(batch, self._rows, waiting)
             if self._overdue and len(waiting):
                 with self._lock:

@@ -14,7 +14,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearflow.index.atlas import Chart
-from nearflow.index.batch import Batch
+from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Links
 from nearflow.index.codes import Coding, aim
 from nearflow.index.compiling import compiled, inner
@@ -24,7 +24,7 @@ from nearflow.index.routing import GROUP, LIFT, MOST_RATE, least_rank, measure_g
 from nearflow.index.screen import RUN
 from nearflow.index.seeding import SEEDED, new_scores, seed
 from nearflow.index.tile import allowance
-from nearflow.index.walk import Walk, same_place, visit
+from nearflow.index.walk import Walk, visit
 from nearflow.vectors import Array
 
 _MOST_FIRST = 32  # Cells that a query scans alone, in search of its first k rows.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearflow.index.batch import Batch
+from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Chains, Links
 from nearflow.index.compiling import compiled
 from nearflow.index.refine import Search, accept, refine_all
@@ -45,9 +45,7 @@ def scan_vectorized(loose: Chains, batch: Batch, queries: Array, rows: Rows, met
 def _scan(search: Search, links: Links, queries: Array, places: Array, pairs: Array, rows: Array) -> None:
     first = 0
     while first < len(queries):
-        place, last = places[queries[first]], first + 1
-        while last < len(queries) and places[queries[last]] == place:
-            last += 1
+        place, last = places[queries[first]], same_place(queries, places, first)
         if place < len(links.heads):
             block, left, count = links.heads[place], links.counts[place], 0
             while block >= 0:

@@ -5,7 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from nearflow.metrics.arithmetic import emitted
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 CACHE_LINE = 64
@@ -25,7 +26,7 @@ def emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
     call_named(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
 
-@intrinsic
+@emitted
 def pointer(_: Any, address: Any, dtype: Any) -> Any:
     """An address as a pointer to values of a NumPy type."""
     kind = types.CPointer(dtype.instance_type)
@@ -36,7 +37,7 @@ def pointer(_: Any, address: Any, dtype: Any) -> Any:
     return kind(types.int64, dtype), emit
 
 
-@intrinsic
+@emitted
 def address(_: Any, array: Any) -> Any:
     """Where an array starts."""
 
@@ -46,7 +47,7 @@ def address(_: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
-@intrinsic
+@emitted
 def call(_: Any, function: Any, result: Any, arguments: Any) -> Any:
     """Call the C function at an address, with a tuple of 64-bit integers or addresses. `result` is a type or None."""
     returned = types.none if result == types.none else result.instance_type
@@ -59,7 +60,7 @@ def call(_: Any, function: Any, result: Any, arguments: Any) -> Any:
     return returned(types.int64, result, arguments), emit
 
 
-@intrinsic
+@emitted
 def prefetch(_: Any, address: Any) -> Any:
     """Start fetching a cache line. A wrong address does no harm."""
 

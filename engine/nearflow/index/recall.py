@@ -1,8 +1,8 @@
 """Steers the effort of an approximate search by auditing a sample of its answers.
 
-An audited query is also answered exactly. The logarithm of the effort moves in proportion to how far the share of missed
-neighbours is from the share allowed, so in the long run the two are equal, however the data drifts. The sample comes
-from a seeded generator: the same batches give the same answers.
+An audited query is also answered exactly. The logarithm of the effort moves in proportion to how far the share of
+missed neighbours is from the share allowed, so in the long run the two are equal, however the data drifts. The sample
+comes from a seeded generator: the same batches give the same answers.
 """
 
 import math
@@ -13,9 +13,11 @@ import numpy as np
 from nearflow.index.queries import Found
 from nearflow.vectors import Array
 
-_SHARE, _EARLY_SHARE, _EARLY = 1 / 32, 1 / 4, 256  # Of the queries audited; more while there have been few audits.
+_SHARES = 1 / 64, 1 / 6  # The least and the most of the queries that are audited.
+_PER_TURNOVER = 1000  # Audits in as many queries as there are rows, which is how fast a window can change.
+_EARLY = 256  # Audits that come at the highest share.
 _MARGIN = 0.7  # Of the misses that the target allows, so that chance and drift leave the recall above it.
-_GAIN = 0.004  # For each audit; greater at first.
+_GAIN = 0.005  # For each audit; greater at first.
 _EFFORTS = math.log(1e-3), math.log(10)
 _REMEMBERED = 2000  # Audits, in the measured recall.
 
@@ -23,7 +25,7 @@ _REMEMBERED = 2000  # Audits, in the measured recall.
 class Audit:
     def __init__(self, target: float) -> None:
         self._allowed = _MARGIN * (1 - target)
-        self._level = 0.0  # ln(effort). It starts where next to nothing is missed.
+        self._level = math.log(0.6 if target < 0.98 else 1.2)  # Of the effort, which starts well above what is usual.
         self._audits, self._recall = 0, 1.0
         self._random, self._lock = np.random.default_rng(0), threading.Lock()
 
@@ -36,10 +38,12 @@ class Audit:
         """The mean recall of recent audits."""
         return self._recall
 
-    def choose(self, count: int) -> Array:
-        """Which queries of a batch to audit."""
+    def choose(self, count: int, size: int) -> Array:
+        """Which queries of a batch to audit, on a set of `size` rows."""
+        least, most = _SHARES
         with self._lock:
-            return np.flatnonzero(self._random.random(count) < (_EARLY_SHARE if self._audits < _EARLY else _SHARE))
+            share = most if self._audits < _EARLY else min(max(_PER_TURNOVER / (size + 1), least), most)
+            return np.flatnonzero(self._random.random(count) < share)
 
     def record(self, given: Found, exact: Found, chosen: Array) -> None:
         """Compare the chosen answers of a batch with their exact ones."""
@@ -51,7 +55,7 @@ class Audit:
         with self._lock:
             self._audits += count
             self._recall += (mean - self._recall) * min(count / min(self._audits, _REMEMBERED), 1)
-            gain = min(count * max(_GAIN, 1 / (self._audits + 30)), 0.4)
+            gain = min(count * max(_GAIN, 2 / (self._audits + 60)), 0.4)
             step = min(gain * ((1 - mean) / self._allowed - 1), 1.0)
             self._level = min(max(self._level + step, _EFFORTS[0]), _EFFORTS[1])
 

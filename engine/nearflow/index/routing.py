@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from nearflow.index.compiling import compiled, inner
 from nearflow.index.native import I64, address
 from nearflow.index.simd import F32, Simd
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 GROUP = 16
 _LINE = 4 * GROUP
 
-# Upper bounds, over a cell's rows, on the squared distance from the centre, the spare and the rate; and a typical spare.
+# Upper bounds, over a cell's rows, on the squared distance from the centre, the spare and the rate; a typical spare.
 RADIUS, MOST_SPARE, MOST_RATE, LIFT, CELL_TERMS = range(5)
 VACANT = (0.0, -np.inf, 0.0, -np.inf)  # Never nearest, and always ruled out.
 
@@ -31,7 +31,7 @@ def new_table(terms: Array, centres: Array, positions: Array, groups: int) -> Ar
     return np.ascontiguousarray(lines.reshape(groups, GROUP, lines.shape[1]).transpose(0, 2, 1))
 
 
-@intrinsic
+@emitted
 def _gaps(_: Any, group: Any, lines: Any, body: Any, gaps: Any) -> Any:
     """Write the squared distances from a point to the centres of a group."""
 
@@ -59,7 +59,7 @@ def _gaps(_: Any, group: Any, lines: Any, body: Any, gaps: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
+@emitted
 def _least_rank(_: Any, table: Any, gaps: Any, groups: Any, stride: Any, lifted: Any) -> Any:
     """The position of the least rank, and that rank. `lifted` is 1, or 0 to leave lifts out (but not vacancies)."""
     result = types.Tuple([types.int32, types.float32])
@@ -82,11 +82,11 @@ def _least_rank(_: Any, table: Any, gaps: Any, groups: Any, stride: Any, lifted:
     return result(types.int64, types.int64, types.int64, types.int64, types.float32), emit
 
 
-@intrinsic
+@emitted
 def reachable(_: Any, group: Any, gaps: Any, spare: Any, growth: Any, worst_rank: Any) -> Any:
     """A bit for each cell of a group that ranks below `worst_rank` and that the triangle inequality cannot rule out.
 
-    With the squares g of the gap, r of the radius and s of the reach, √g <= √r + √s needs s >= 0 and g − r − s <= 2√(rs).
+    With the squares g of the gap, r of the radius and s of the reach, √g <= √r + √s means g − r − s <= 2√(rs).
     """
 
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:

@@ -16,9 +16,9 @@ RUN = 16  # The most blocks in one call of a tile.
 
 # void tile(blocks, block_count, lines, probes, probe_bytes, queries, query_count, bounds, params, passed)
 #
-# Block b lies at the address blocks[b], on a cache line: word i of the row in lane j is its word i × LANES + j. The probe
-# of query q = queries[n] lies at the address probes + q × probe_bytes, and its bound is bounds[q]. The tile sets bit j of
-# passed[n × RUN + b] unless it rules that row out. Lanes with no row hold any sketch or zeros, and are ignored.
+# Block b lies at the address blocks[b], on a cache line: word i of the row in lane j is its word i × LANES + j. The
+# probe of query q = queries[n] lies at the address probes + q × probe_bytes, and its bound is bounds[q]. The tile sets
+# bit j of passed[n × RUN + b] unless it rules that row out. Lanes with no row hold any sketch and are ignored.
 TILE_SIGNATURE = types.void(
     types.CPointer(types.int64),
     types.int64,

@@ -11,7 +11,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from nearflow.index.chains import Links
 from nearflow.index.codes import AT_GROWTH, AT_LIMIT, RATE, ROUNDING
@@ -22,6 +21,7 @@ from nearflow.index.screen import LANES
 from nearflow.index.simd import Simd
 from nearflow.index.tile import LINE, set_bound, within_bound
 from nearflow.index.walk import LONGEST_RUN, Walk, filled_lanes, load_run, propose, run_tile
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 SEEDED = 8  # Queries at a time.
@@ -32,7 +32,7 @@ def new_scores() -> Array:
     return np.empty((SEEDED + 1, LONGEST_RUN * LANES), np.float32)
 
 
-@intrinsic
+@emitted
 def _between(_: Any, scores: Any, least: Any, most: Any) -> Any:
     """A bit for each row of a block that scores from `least` to below `most`."""
 
@@ -44,7 +44,7 @@ def _between(_: Any, scores: Any, least: Any, most: Any) -> Any:
     return types.int64(types.int64, types.float32, types.float32), emit
 
 
-@intrinsic
+@emitted
 def _passing(_: Any, scores: Any, block: Any, probe: Any) -> Any:
     """A bit for each row of a block that is within the probe's bound."""
 
@@ -56,7 +56,7 @@ def _passing(_: Any, scores: Any, block: Any, probe: Any) -> Any:
     return types.int64(types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
+@emitted
 def _lower(_: Any, minima: Any, scores: Any, count: Any, stride: Any) -> Any:
     """Write the least score in each lane of `count` blocks."""
 
@@ -71,7 +71,7 @@ def _lower(_: Any, minima: Any, scores: Any, count: Any, stride: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
+@emitted
 def _count_below(_: Any, scores: Any, limit: Any) -> Any:
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         simd = Simd(b, LANES)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from nearflow.index.codes import (
     AT_CODES,
@@ -35,6 +34,7 @@ from nearflow.index.native import CACHE_LINE, address, pointer, prefetch
 from nearflow.index.products import REGISTER, accumulate, widened
 from nearflow.index.simd import Simd
 from nearflow.index.tile import allowance
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 _STEP = 4 * REGISTER  # Codes in a register.
@@ -50,7 +50,7 @@ def sieve_coding(dim: int) -> Coding:
 
 
 def code_bytes(dim: int, as_rows: bool) -> int:
-    """The size of a row's codes, or of a query's probe. A sum reads on into the next row, but times the probe's zeros."""
+    """The size of a row's codes, or of a query's probe. A sum reads on past a row, where the probe has zeros."""
     return 4 * ROW_TERMS + -(-dim // 4) * 4 if as_rows else AT_CODES + padded(dim)
 
 
@@ -72,7 +72,7 @@ def encode(
             aim(coding, wholes[i], scratch[0], address(codes[i]))
 
 
-@intrinsic
+@emitted
 def _dot(_: Any, row: Any, probe: Any, steps: Any) -> Any:
     def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         simd = Simd(b, REGISTER)

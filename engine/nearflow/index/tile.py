@@ -7,7 +7,6 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from nearflow.index.codes import (
     AT_CODES,
@@ -35,6 +34,7 @@ from nearflow.index.products import HEIGHT, REGISTER, accumulate, finish
 from nearflow.index.screen import LANES, RUN
 from nearflow.index.simd import F32, Simd
 from nearflow.index.walk import AHEAD, LONGEST_RUN
+from nearflow.metrics.arithmetic import emitted
 
 LINE = 4 * LANES  # Bytes.
 _HALF = HEIGHT // 2
@@ -93,7 +93,7 @@ def within_bound(simd: Simd, probe: ir.Value, score: ir.Value, rate: ir.Value) -
     return simd.builder.fcmp_unordered("<=", score, limit)
 
 
-@intrinsic(prefer_literal=True)
+@emitted
 def _test(_: Any, rows: Any, asked: Any, outputs: Any, first: Any, height: Any) -> Any:
     """Test a run of blocks against `height` queries, a constant, from number `first` on."""
 
@@ -120,10 +120,10 @@ def _test(_: Any, rows: Any, asked: Any, outputs: Any, first: Any, height: Any) 
             ]
             with b.if_else(b.icmp_signed("==", scores, I64(0))) as (testing, scoring):
                 with testing:
-                    for n, probe, pair in zip(numbers, probes, zip(totals[::2], totals[1::2])):
+                    for i, (n, probe) in enumerate(zip(numbers, probes, strict=True)):
                         low, high = (
                             simd.bits(within_bound(simd, probe, _score(simd, half, probe, total), half[RATE]))
-                            for half, total in zip(terms, pair)
+                            for half, total in zip(terms, totals[2 * i : 2 * i + 2], strict=True)
                         )
                         bits = b.trunc(b.or_(low, b.shl(high, I64(REGISTER))), ir.IntType(2 * REGISTER))
                         simd.store(simd.at(simd.at(passed, simd.at(block, n, RUN), 4), b.lshr(lane, I64(3))), bits)
@@ -149,7 +149,7 @@ def tile(
     scores: Any,
     passed: Any,
 ) -> None:
-    """See screen.py. Given an address as its params, it tests nothing, and writes float32 scores[n, LONGEST_RUN, LANES]."""
+    """See screen.py. Given an address as params, it tests nothing and writes float32 scores[n, LONGEST_RUN, LANES]."""
     for n in range(query_count):
         set_bound(probes + queries[n] * probe_bytes, bounds[queries[n]])
     rows, asked, outputs, n = (blocks, block_count, lines), (probes, probe_bytes, queries), (passed, scores), 0

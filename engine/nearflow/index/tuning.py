@@ -41,7 +41,8 @@ def tune(sample: Array, size: int, row_bytes: int, approximate: bool) -> Tuning:
     if dim <= _WIDTHS[0] or size < 3000:
         return Tuning(None, dim, dim, cell_size, False)
     axes = _principal_axes(sample[_PROBES:])
-    scanned = size / 10 if approximate and cell_size < size else size
+    # An approximate search scans a part of the rows, but less efficiently, and ranks the cells as well.
+    scanned = size / 10 + 8000 if approximate and cell_size < size else size
     width, sieved = _cheapest_width(sample, axes, kth, size, scanned, row_bytes)
     if width == dim:
         return Tuning(None, dim, dim, cell_size, False)
@@ -95,7 +96,9 @@ def _cheapest_width(
         excess = max((_gaps(np.column_stack([turned[:, :width], tails])) < kth).sum() / _PROBES / _K, 1)
         # In a larger set neighbours are nearer and tails matter more, the more so the less the body rules out.
         power = 0.35 + 0.65 * math.log(excess) / math.log(len(sample) / _K)
-        wrong = min(2 * _K * (excess - 1) * max(size / len(sample), 1) ** power, scanned)
+        wrong = min(
+            2 * _K * (excess - 1) * max(size / len(sample), 1) ** power * min(scanned / size, 1) ** 0.5, scanned
+        )
         fixed = (scanned * _CODE_COST + 0.026 * dim) * width
         costs[width, False] = fixed + wrong * (30 + 0.17 * dim)
         if width + dim + 32 <= _SIEVE_SHARE * row_bytes:

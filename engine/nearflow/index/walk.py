@@ -6,19 +6,20 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
 from nearflow.index.chains import Links
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address, call
+from nearflow.index.native import address, call, pointer
 from nearflow.index.refine import Search, refine
 from nearflow.index.screen import LANES, RUN
 from nearflow.index.simd import Simd
+from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
 AHEAD = 4  # After a run's addresses come those of this many more blocks, or the last again, for a tile to prefetch.
 LONGEST_RUN = 256
 _FEW = 24  # Fewer candidates than this wait for the next run, so that their rows are fetched together.
+_SHARED = 6  # Queries in a row with one mask, from which it pays to apply that to whole blocks.
 _QUERIES = 64  # In one call of a tile, so that their probes and its results stay in the first-level cache.
 
 
@@ -32,13 +33,16 @@ class Walk(NamedTuple):
     blocks: Array  # The run at hand, by number
     addresses: Array  # and by where its sketches lie.
     passed: Array
+    allowed: Array  # For each block of the run, the rows that pass one mask.
     pairs: Array
 
 
 def new_walk(tile: int, params: int, probes: Array, pairs: Array) -> Walk:
     run = np.empty((2, LONGEST_RUN + AHEAD), np.int64)
-    passed = np.empty((_QUERIES, RUN), np.uint32)
-    return Walk(tile, params, probes.ctypes.data, probes.nbytes // len(probes), run[0], run[1], passed, pairs)
+    passed = np.empty((_QUERIES + 1, RUN), np.uint32)
+    return Walk(
+        tile, params, probes.ctypes.data, probes.nbytes // len(probes), run[0], run[1], passed, passed[-1], pairs
+    )
 
 
 @inner
@@ -84,7 +88,7 @@ def propose(pairs: Array, count: int, q: int, rows: Array, bits: int) -> int:
     return count
 
 
-@intrinsic
+@emitted
 def _not_zero(_: Any, words: Any) -> Any:
     """A bit for each of RUN 32-bit words."""
 
@@ -95,17 +99,39 @@ def _not_zero(_: Any, words: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@inner
+def _apply_mask(search: Search, walk: Walk, links: Links, blocks: int, queries: Array, n: int, known: int) -> int:
+    """Clear the hits that fail a query's mask, if it shares that with its neighbours. `refine` sees to any others.
+
+    `known` is the mask that `walk.allowed` holds, and so is the result.
+    """
+    mask: int = search.asks[queries[n]].mask
+    if mask != known:
+        if n + _SHARED >= len(queries) or search.asks[queries[n + _SHARED]].mask != mask:
+            return known
+        for b in range(blocks):
+            rows, bits = links.rows[walk.blocks[b]], 0
+            for lane in range(LANES if b else trailing_zeros(~filled_lanes(links, walk.blocks[0]))):
+                bits |= np.int64(pointer(mask, np.uint8)[rows[lane]] != 0) << lane
+            walk.allowed[b] = bits
+    for b in range(RUN):
+        walk.passed[n, b] &= walk.allowed[b]
+    return mask
+
+
 @compiled
 def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, run: int) -> None:
     """Scan from a block to the end of its chain. Runs start at `run` blocks and grow, as the bounds settle."""
     count = 0
     while block >= 0:
         blocks, block = load_run(walk, links, block, run)
-        run, first_lanes = min(run + (run + 1) // 2, RUN), filled_lanes(links, walk.blocks[0])
+        run, first_lanes, mask = min(run + (run + 1) // 2, RUN), filled_lanes(links, walk.blocks[0]), 0
         for start in range(0, len(queries), _QUERIES):
             some = queries[start : start + _QUERIES]
             run_tile(search, walk, links, blocks, some, walk.params)
             for n in range(len(some)):
+                if search.asks[some[n]].mask:
+                    mask = _apply_mask(search, walk, links, blocks, some, n, mask)
                 hit = _not_zero(address(walk.passed[n])) & ((1 << blocks) - 1)
                 while hit:
                     b = trailing_zeros(hit)
@@ -123,12 +149,3 @@ def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, 
         if count >= _FEW or (count and (block < 0 or run < RUN)):
             refine(search, walk.pairs, count)
             count = 0
-
-
-@inner
-def same_place(queries: Array, places: Array, first: int) -> int:
-    """Where the queries that share the place of `queries[first]` end."""
-    last = first + 1
-    while last < len(queries) and places[queries[last]] == places[queries[first]]:
-        last += 1
-    return last
