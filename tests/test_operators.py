@@ -34,6 +34,13 @@ def test_the_three_streams_hold_the_models_outputs_on_any_workers(lanes, workers
         assert model.comparable(found[name]) == [each for each in expected if each["type"] in types] != []
 
 
+def test_a_flow_executed_twice_starts_from_an_empty_set_each_time():
+    flow, found = flow_over([[1], [2], [4]], workers=2)
+    run_main(flow)
+    run_main(flow)
+    assert found["results"][:3] == found["results"][3:] and len(found["results"][2].neighbors) == 2
+
+
 def test_resuming_from_bytewaxs_recovery_store_is_refused_rather_than_answered_from_an_empty_set(tmp_path):
     init_db_dir(tmp_path, 1)
     flow, _ = flow_over([[1], Source.EOF(), [2]])

@@ -46,6 +46,12 @@ def test_an_endless_iterator_can_be_left_and_may_reuse_its_buffer():
     outputs.close()
 
 
+def test_an_iterator_may_reuse_a_nested_dict():
+    vector = {}
+    events = (vector.update(x=number) or {"vector": vector} for number in (1, 4))
+    assert list(nearflow.replay(events, vectors="sparse"))[1].neighbors[0].distance == 3
+
+
 def test_the_iterator_runs_on_the_callers_thread():
     rows = sqlite3.connect(":memory:").execute("select 1, 2 union select 4, 6")
     assert list(nearflow.replay(rows))[1].neighbors[0].distance == 5

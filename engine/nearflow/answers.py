@@ -67,3 +67,4 @@ class Answered:
     chunk: Chunk | None = None  # Only under `--record`.
     tally: Tally = field(default_factory=Tally)
     reference: bool = False  # Whether its events came from `--reference`.
+    unfinished: bool = False  # Events are due that its commit had no room for. Any further chunk takes them up.

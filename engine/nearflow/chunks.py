@@ -74,6 +74,10 @@ class Chunk:
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
+    @property
+    def releases(self) -> bool:
+        return self.end if self.release is None else self.release
+
 
 class Source(Protocol):
     def read(self, limit: int, wait: float) -> Chunk | None:

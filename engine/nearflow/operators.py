@@ -15,7 +15,7 @@ from nearflow.dataflow.cluster import cores
 from nearflow.dataflow.lanes import lanes
 from nearflow.dataflow.pace import most_events
 from nearflow.dataflow.stages import Failed, Outcome, answer
-from nearflow.errors import NearflowError
+from nearflow.errors import UsageError
 from nearflow.options import Options
 from nearflow.outputs import STREAMS, Alert, Output, Rejected, Result, Update
 from nearflow.prepared import with_metric
@@ -52,8 +52,6 @@ def _outputs(stream: str, keyed: tuple[str, Outcome]) -> list[Output]:
     _, outcome = keyed
     if isinstance(outcome, Failed):
         raise outcome.error
-    if outcome and outcome.failure:
-        raise NearflowError(outcome.failure)
     return [output for output in outcome.outputs if STREAMS[type(output)] == stream] if outcome else []
 
 
@@ -65,6 +63,10 @@ def knn(step_id: str, up: Stream[Any], **options: Any) -> KnnOut:
     this machine's cores, and changes only the speed. The reference set lives in memory for one execution.
     """
     checked = with_metric(Options.for_python("knn", options))
+    if checked.strict:
+        raise UsageError(
+            "knn takes no 'strict'; to stop at a rejection, pass its `rejected` stream to Bytewax's `raises`"
+        )
     keys = lanes(checked.workers or cores())
     keyed = op.flat_map_batch("gather", up, lambda events: [(keys[0], events)])
     chunks = op.key_rm("chunks", op.stateful_batch("chunk", keyed, partial(_Chunking, checked)))

@@ -26,7 +26,7 @@ _LONGEST = 1000 * 365 * _MICROSECONDS["d"]
 def duration(value: Any) -> timedelta:
     """Read `250ms`, `90s`, `5m`, `2h`, `7d` or a number of seconds."""
     text = f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
-    match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(ms|s|m|h|d)?\s*", text)
+    match = re.fullmatch(r"((?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,3})?) ?(ms|s|m|h|d)?", text.strip())
     if not match or (micros := Decimal(match[1]) * _MICROSECONDS[match[2] or "s"]) > _LONGEST:
         raise ValueError("a duration such as 250ms, 90s, 5m, 2h or 7d, of at most 1,000 years")
     return timedelta(microseconds=round(micros))

@@ -58,6 +58,16 @@ def test_a_slow_sink_holds_the_source_back_and_a_stop_delivers_all_that_was_read
     assert max(ahead) <= 5 and delivered == list(range(source.reads))
 
 
+def test_a_release_too_large_for_one_commit_is_finished_in_several(monkeypatch):
+    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 2000)
+    source, delivered = Endless(), []
+    source.read = lambda limit, wait: Chunk([Part([{"vector": [n], "time": -n} for n in range(90)])], end=True)
+    options = with_metric(Options.of(max_delay="1h"))
+    execute(options, source, delivered.extend, durable=True, stop=threading.Event())
+    assert max(len(answered.outputs) for answered in delivered) < 10
+    assert [output.seq for answered in delivered for output in answered.outputs] == list(range(89, -1, -1))
+
+
 def test_a_sources_error_comes_out_after_the_answers_before_it():
     delivered = []
     with pytest.raises(OSError, match="the source broke"):

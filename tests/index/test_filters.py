@@ -1,14 +1,14 @@
-import json
 import operator
 import random
 
+import msgspec
 import numpy as np
 import pytest
 
 from nearflow.index import filters
 from nearflow.index.attributes import Attributes
 
-SCALARS = [0, 1, 1.0, 2.5, -3, 2**53, 2**53 + 1, 10**30, True, False, "", "1", "a", "b", "é"]
+SCALARS = [0, 1, 1.0, 2.5, -3, 2**53, 2**53 + 1, 10**30, 1e18, 10**18, True, False, "", "1", "a", "b", "é"]
 COMPARISONS = {"$eq": operator.eq, "$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
@@ -38,12 +38,20 @@ def random_filter(rng, depth=2):
 
 
 def random_attrs(rng):
-    values = [*SCALARS, rng.sample(SCALARS, rng.randrange(3)), [[1], {"a": 1}], {"a": 1}, rng.random()]
+    values = [
+        *SCALARS,
+        rng.sample(SCALARS, rng.randrange(3)),
+        [[1], {"a": 1}],
+        {"a": 1},
+        rng.random(),
+        str(rng.random()),
+    ]
     return {name: rng.choice(values) for name in ("x", "y.z") if rng.random() < 0.8}
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_masks_follow_the_rows_as_they_are_written_reused_and_renumbered(seed):
+def test_masks_follow_the_rows_as_they_are_written_reused_and_renumbered(seed, monkeypatch):
+    monkeypatch.setattr("nearflow.index.column._UNSORTED", 8)
     rng = random.Random(seed)
     attributes, items, wheres = Attributes(), [], [random_filter(rng) for _ in range(60)]
     for _ in range(150):
@@ -51,7 +59,7 @@ def test_masks_follow_the_rows_as_they_are_written_reused_and_renumbered(seed):
         items.append({})
         for row in rows:
             items[row] = random_attrs(rng)
-        texts = [json.dumps(items[row]).encode() if items[row] else None for row in rows]
+        texts = [msgspec.json.encode(items[row]) if items[row] else None for row in rows]
         attributes.put(np.array(rows), texts, len(items))
         if rng.random() < 0.03:
             old = rng.sample(range(len(items)), 1 + len(items) // 2)

@@ -18,7 +18,7 @@ class Driver:
         self.core = Core(self.options, workers)
         self.items, self.state, self.last = {}, {}, None
 
-    def chunk(self, chunk):
+    def commit(self, chunk):
         self.last = answered = self.core.process(chunk)
         for stored, edits in [(self.state, answered.changes.state)] + [
             (self.items, edits) for edits in answered.changes.items.values()
@@ -26,6 +26,12 @@ class Driver:
             for field, value in edits.items():
                 stored.pop(field, None) if value is None else stored.update({field: value})
         return list(answered.outputs)
+
+    def chunk(self, chunk):
+        outputs = self.commit(chunk)
+        while self.last.unfinished and not self.last.failure:
+            outputs += self.commit(Chunk(release=chunk.releases))
+        return outputs
 
     def send(self, *events, **part):
         return self.chunk(Chunk([Part(records(events), **part)]))

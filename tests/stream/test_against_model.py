@@ -2,8 +2,9 @@ import random
 
 import pytest
 
+from nearflow.chunks import Chunk, Part
 from tests import model
-from tests.stream.driver import Driver
+from tests.stream.driver import Driver, records
 
 
 def in_random_pieces(rng, events, options, longest):
@@ -23,6 +24,19 @@ def test_any_batching_sharding_and_restarts_give_the_models_outputs(seed):
     rng = random.Random(seed)
     options, events = model.random_options(rng), model.random_events(rng, 600)
     assert in_random_pieces(rng, events, options, 150) == model.expected(events, **options)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_events_that_a_commit_has_no_room_for_keep_their_order_across_restarts(seed, monkeypatch):
+    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 2000)
+    rng = random.Random(seed)
+    options, events = model.random_options(rng), model.random_events(rng, 400)
+    driver, outputs = Driver(**options), []
+    for start in range(0, 400, 40):
+        outputs += driver.commit(Chunk([Part(records(events[start : start + 40]))]))
+        driver.restart(2, rng)
+    assert driver.last.unfinished and driver.last.standing.waiting > 40
+    assert model.comparable(outputs + driver.end()) == model.expected(events, **options)
 
 
 @pytest.mark.parametrize("options", [{"window": 150}, {"ttl": 2}, {}])

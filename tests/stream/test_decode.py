@@ -68,6 +68,8 @@ BAD = [
     ({"attrs": 3, **V}, "attrs must be an object"),
     ({"ttl": "1h", **V}, "needs a time"),
     ({"ttl": "soon", "time": 1, **V}, "duration"),
+    ({"ttl": "9" * 10**6, "time": 1, **V}, "duration"),
+    ({"where": {f"a{n}": 1 for n in range(257)}, **V}, "limit of 256"),
     ({"time": "yesterday", **V}, "ISO 8601"),
     ({"time": 1_700_000_000_000, **V}, "--time-unit"),
 ]
@@ -159,7 +161,27 @@ def test_rows_of_a_table_are_rejected_by_line():
 def test_mangled_events_never_stop_the_stream(kind):
     rng = random.Random(kind)
     vector = {"dense": [1, 2.5], "sparse": {"a": 1}, "bits": "0f"}[kind]
-    odd = [None, True, -1, 0, 2, 0.5, 1e308, 10**30, "", "a", "1s", [], ["a"], [[]], [None], {}, {"a": {}}, {"$or": 1}]
+    odd = [
+        None,
+        True,
+        -1,
+        0,
+        2,
+        0.5,
+        1e308,
+        10**30,
+        "",
+        "a",
+        "1s",
+        [],
+        ["a"],
+        [[]],
+        [None],
+        {},
+        {"a": {}},
+        {"$or": 1},
+        {"a": 2**70},
+    ]
     names = "op id key time vector k radius exclude where like unlike group_by diversity include vote average ttl"
     names = [*names.split(), "cooldown", "attrs", "a"]
     events = []

@@ -67,6 +67,20 @@ def test_a_mean_that_the_metric_refuses_is_rejected_and_the_stream_goes_on():
     assert "zero" in rejected.error and '"like"' in rejected.event and ids(result) == ["b"]
 
 
+def test_a_strict_run_commits_nothing_after_a_refused_mean():
+    driver = Driver(metric="cosine", strict=True)
+    driver.send({"id": "a", "vector": [1, 0]}, {"id": "b", "vector": [-1, 0]})
+    (rejected,) = driver.send({"op": "query", "like": ["a", "b"]}, {"id": "c", "vector": [0, 1]})
+    assert "zero" in rejected.error and "zero" in driver.last.failure and len(driver.items) == 2
+    driver.restart()
+    assert [result.id for result in driver.end()] == ["c"]
+
+
+def test_an_id_counts_in_the_mean_as_often_as_it_is_named():
+    ask = line(*[{}] * 9)
+    assert ids(ask(vector=None, like=[0, 0, 0, 8], k=1)) == ["2"]
+
+
 def test_each_request_gets_its_own_outputs_whatever_is_emitted():
     driver = Driver(emit="alerts", max_delay=5)
     query = {"op": "query", "vector": [0]}
@@ -78,6 +92,17 @@ def test_each_request_gets_its_own_outputs_whatever_is_emitted():
     assert driver.chunk(Chunk(parts)) == []
     told = [(request.id, [out.seq for out in reply.outputs], reply.waiting) for request, reply in driver.last.replies]
     assert told == [("1", [1, 2], 0), ("2", [], 1)]
+
+
+def test_a_request_that_spans_commits_gets_one_reply_unless_that_would_be_too_large(monkeypatch):
+    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 1000)
+    monkeypatch.setattr("nearflow.limits.REPLY_NEIGHBORS", 100)
+    driver, replies = Driver(), []
+    for count in (20, 21):
+        outputs = driver.send(*[{"vector": [0]}] * count, request=Request("m", "1"))
+        ((_, reply),) = driver.last.replies
+        replies.append(reply.outputs == outputs or reply.outputs[0].error)
+    assert replies[0] is True and "limit of 100" in replies[1]
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,19 @@ def test_an_event_from_the_future_expires_nothing():
     assert "--max-ahead" in found[1].error and ids(found[2]) == ["1000"]
 
 
+def test_a_stamp_in_the_wrong_unit_is_rejected():
+    (rejected,) = Driver(clock="arrival").send({"vector": [0]}, stamps=[17 * 10**17], read_at=17 * 10**14)
+    assert "year 3000" in rejected.error
+
+
+def test_integers_of_any_size_survive_a_wait_and_a_restart():
+    driver = Driver(max_delay=1, time_unit="ns")
+    watch = {"op": "watch", "id": "w", "vector": [0], "radius": 1, "where": {"n": 2**70}}
+    driver.send(watch, {"op": "upsert", "vector": [0], "n": 2**70, "time": 2 * 10**19})
+    driver.restart()
+    assert [(alert.watch, alert.time) for alert in driver.end()] == [("w", 2 * 10**19)]
+
+
 def test_the_arrival_clock_replaces_an_events_own_time():
     driver = Driver(ttl=10, clock="arrival")
     found = driver.send({"vector": [0]}, at(5000), {"vector": [0]}, stamps=[0, 9 * 10**6, 10 * 10**6])

@@ -1,6 +1,7 @@
 """The `nearflow` command: parse arguments, then hand over to the command's own module."""
 
 import argparse
+import gc
 import os
 import sys
 import tomllib
@@ -72,6 +73,8 @@ def _run(argv: Sequence[str] | None) -> int:
     values = _configured(arguments.config, command) if getattr(arguments, "config", None) else {}
     values |= {name: value for name in command.options if (value := getattr(arguments, name)) is not None}
     options = Options.of(**values)
+    # A stream makes many objects and hardly a cycle, and a full collection stalls every lookup for tens of ms.
+    gc.set_threshold(50_000, 20, 20)
     # Each command's module has `main(arguments, options)`, and loads only now, which keeps `--help` quick.
     status: int = import_module(f"nearflow.cli.{arguments.command}").main(arguments, options)
     return status

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nearflow import limits
 from nearflow.chunks import CHUNK_BYTES, Chunk, Part, Record, Source, Unreadable
 from nearflow.connectors.file import FileSource
 from nearflow.errors import UsageError
@@ -16,14 +17,25 @@ from nearflow.options import Options
 _GATHERING = 0.02  # Seconds after which a slow iterable's events go on without waiting for more.
 
 
+def _copied(value: Any, depth: int = 0) -> Any:
+    """Past the limit on depth the event will be rejected, whatever becomes of it."""
+    if isinstance(value, np.ndarray) or (isinstance(value, list) and value and isinstance(value[0], float)):
+        return value.copy()
+    if depth <= limits.DEPTH and isinstance(value, dict):
+        return {name: _copied(each, depth + 1) for name, each in value.items()}
+    if depth <= limits.DEPTH and isinstance(value, list):
+        return [_copied(each, depth + 1) if isinstance(each, dict | list) else each for each in value]
+    return value
+
+
 def record_of(event: Any) -> Record | None:
     """None for a blank line. Copies what its producer might go on to change."""
     if isinstance(event, Mapping):
-        return {name: each.copy() if isinstance(each, list | np.ndarray) else each for name, each in event.items()}
+        return {name: _copied(each) for name, each in event.items()}
     if isinstance(event, str | bytes):
         return (event.encode(errors="surrogatepass") if isinstance(event, str) else event).strip() or None
     if isinstance(event, list | tuple | np.ndarray):
-        return {"vector": event if isinstance(event, tuple) else event.copy()}
+        return {"vector": _copied(event)}
     return Unreadable(f"an event must be a dict, JSON text or a vector, not {type(event).__name__}", repr(event))
 
 

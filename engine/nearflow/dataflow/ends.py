@@ -89,12 +89,13 @@ class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Ou
     def __init__(self, source: Source, delivery: Delivery, pace: Pace, stop: threading.Event) -> None:
         self._source, self._delivery, self._pace, self._stop = source, delivery, pace, stop
         self._in_flow = 0
-        self._ended = False
+        self._ended = self._releasing = self._unfinished = False
         self._last_in = self._last_out = 0.0
         self._pause = 0.0
 
     def next_batch(self) -> list[Chunk]:
-        if self._ended or self._stop.is_set() or self._delivery.error:
+        over = self._ended and not self._in_flow and not self._unfinished
+        if over or self._stop.is_set() or self._delivery.error:
             raise StopIteration
         try:
             chunk = self._read()
@@ -107,15 +108,18 @@ class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Ou
             self._pause = min(0.001, 0.0001 + (now - self._last_in) / 8) if self._in_flow else 0
             return []
         self._in_flow += 1
-        self._ended, self._last_in, self._pause = chunk.end, now, 0
+        self._ended, self._releasing = self._ended or chunk.end, chunk.releases
+        self._last_in, self._pause = now, 0
         return [replace(chunk, began=now)]
 
     def _read(self) -> Chunk | None:
         # With nothing in the flow this worker has nothing else to do, so it may block.
         wait = 0 if self._in_flow else _IDLE_WAIT
-        if self._in_flow < _IN_FLOW and self._delivery.wait_below(_UNDELIVERED - self._in_flow, wait):
-            return self._source.read(self._pace.limit, wait)
-        return None
+        if self._in_flow == _IN_FLOW or not self._delivery.wait_below(_UNDELIVERED - self._in_flow, wait):
+            return None
+        if self._unfinished:
+            return Chunk(release=self._releasing)
+        return None if self._ended else self._source.read(self._pace.limit, wait)
 
     def next_awake(self) -> datetime:
         return datetime.now(UTC) + timedelta(seconds=self._pause)
@@ -129,7 +133,7 @@ class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Ou
             if outcome is not None:
                 now = time.monotonic()
                 self._pace.note(outcome.events, now - max(outcome.began, self._last_out))
-                self._last_out = now
+                self._last_out, self._unfinished = now, outcome.unfinished
                 self._delivery.put(outcome, alone=outcome.events == 1 and not self._in_flow)
 
 

@@ -122,7 +122,7 @@ class _Stages:
     def __init__(self, options: Options, workers: int, durable: bool) -> None:
         self._options, self._workers, self._durable = options, workers, durable
         # `write` and `scan` have the same key, so they meet their shard on the same thread.
-        self._shard = cache(partial(Shard, options))
+        self._shards: dict[int, Shard] = {}
 
     def decode(self) -> Stage:
         decoder = Decoder(self._options)
@@ -135,6 +135,9 @@ class _Stages:
         router, first_batch = Router(self._options, self._workers), list[int]()
 
         def stage(batch: Batch) -> list[_Task]:
+            nonlocal router, first_batch
+            if batch.number == 0:  # A flow can be executed again, and only its keyed operators are then built anew.
+                router, first_batch = Router(self._options, self._workers), []
             works = router.route(batch)
             first_batch.extend([batch.number] * (len(works) - len(first_batch)))
             turns = [batch.number - first for first in first_batch]
@@ -144,7 +147,9 @@ class _Stages:
 
     def write(self) -> Stage:
         def stage(task: _Task) -> Iterator[_Ready]:
-            examples = self._shard(task.worker).take(task.work)
+            if task.turns[task.worker] == 0:
+                self._shards[task.worker] = Shard(self._options, task.worker)
+            examples = self._shards[task.worker].take(task.work)
             for worker in [task.worker] if examples is None else range(len(task.turns)):
                 yield _Ready(worker, task.turns, examples, task.batch if worker == task.worker else None)
 
@@ -156,7 +161,7 @@ class _Stages:
         def stage(ready: _Ready) -> Iterator[_Scanned]:
             needs = 1 if ready.examples is None else len(ready.turns)
             for pieces in gathering.add(ready.turns[ready.worker], ready, needs):
-                found = self._shard(ready.worker).scan([each.examples for each in pieces if each.examples])
+                found = self._shards[ready.worker].scan([each.examples for each in pieces if each.examples])
                 yield _Scanned(pieces[0].turns, found, next((each.batch for each in pieces if each.batch), None))
 
         return stage

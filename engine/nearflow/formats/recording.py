@@ -73,7 +73,7 @@ def header(options: Options) -> bytes:
 def frame(chunk: Chunk, seq: int | None = None) -> bytes:
     parts = [_Part(*(getattr(part, name) for name in _Part.__struct_fields__)) for part in chunk.parts]
     active = None if chunk.active is None else sorted(chunk.active)
-    return _framed(_CHUNK, _Frame(parts, active, _releases(chunk), chunk.snapshot, seq))
+    return _framed(_CHUNK, _Frame(parts, active, chunk.releases, chunk.snapshot, seq))
 
 
 def answered(batch: Answered) -> bytes:
@@ -86,7 +86,7 @@ def answered(batch: Answered) -> bytes:
             parts.append(sliced(part, 0, left))
             left -= len(parts[-1])
         chunk = Chunk([part for part in parts if len(part)], active=chunk.active)
-    if not (chunk.parts or _releases(chunk) or chunk.active is not None):
+    if not (chunk.parts or chunk.releases or chunk.active is not None):
         return b""
     return frame(chunk, batch.standing.seq - len(chunk))
 
@@ -125,10 +125,6 @@ def read_chunks(feed: Feed) -> Iterator[Chunk]:
                 raise NearflowError(f"{feed.name} lacks the events from seq {seq} on: a run without --record took them")
             seq = found.seq + len(chunk)
         yield chunk
-
-
-def _releases(chunk: Chunk) -> bool:
-    return chunk.end if chunk.release is None else chunk.release
 
 
 def _settings(options: Options) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from nearflow.index.column import Column
 from nearflow.index.filters import All, AnyOf, Filter, Not
 from nearflow.vectors import Array, lengthened
 
-_COLUMNS = 32
+_COLUMNS = 32  # Always kept; more are while they fit in the bytes below.
+_COLUMN_BYTES = 256 * 2**20
 _MASKS = 256
 _MASK_BYTES = 64 * 2**20
 T = TypeVar("T")
@@ -19,12 +20,13 @@ _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def decoded(attrs: bytes | None) -> dict[str, Any]:
-    return msgspec.json.decode(attrs) if attrs else {}
+    return {name: value for name, value in msgspec.json.decode(attrs).items() if value is not None} if attrs else {}
 
 
-def _value(attrs: bytes | None, name: str) -> Any:
-    raw = _split(attrs).get(name) if attrs else None
-    return None if raw is None else msgspec.json.decode(raw)
+def _values(texts: Array, name: str) -> list[Any]:
+    spelled = msgspec.json.encode(name)  # As in the texts, which the same encoder made.
+    raws = (_split(text).get(name) if text and spelled in text else None for text in texts)
+    return [None if raw is None else msgspec.json.decode(raw) for raw in raws]
 
 
 @dataclass(slots=True)
@@ -88,7 +90,11 @@ class Attributes:
             for part in where.parts:
                 combine(passed, self.passing(part, rows), out=passed)
             return passed
-        return self._column(where.name).passing(where, rows)
+        if isinstance(rows, slice) or where.name in self._columns:
+            return self._column(where.name).passing(where, rows)
+        few = Column()  # Watches judge only new rows, which is no reason to read all the others.
+        few.put(np.arange(len(rows)), _values(self.texts[rows], where.name), len(rows))
+        return few.passing(where, slice(len(rows)))
 
     def _written_since(self, seen: int) -> Array | None:
         """None where the log does not reach back that far."""
@@ -105,8 +111,8 @@ class Attributes:
             # Starting again also forgets the values that only dead rows had.
             if rows is None or column.value.distinct > 2 * self._size:
                 column.value, rows = Column(), np.arange(self._size)
-            column.value.put(rows, [_value(text, name) for text in self.texts[rows]], self._size)
+            column.value.put(rows, _values(self.texts[rows], name), self._size)
             column.seen = self._writes
-        if len(self._columns) > _COLUMNS:
+        while len(self._columns) > _COLUMNS + _COLUMN_BYTES // (16 * self._size + 2**16):
             self._columns.popitem(last=False)
         return column.value

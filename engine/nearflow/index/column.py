@@ -1,5 +1,6 @@
 """One attribute of every row, laid out so that a test costs a vector operation."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -12,10 +13,11 @@ from nearflow.vectors import Array, lengthened
 MISSING = -1
 _EXACT = 2**53  # Integers up to this are floats too.
 _FEW = 4
+_UNSORTED = 256  # New values that a comparison with text judges one by one, before they are sorted in.
 
 
 def _plain(value: Any) -> bool:
-    return isinstance(value, float) or (is_number(value) and abs(value) <= _EXACT)
+    return is_number(value) and abs(value) <= _EXACT
 
 
 class Column:
@@ -28,6 +30,9 @@ class Column:
         self._elements: list[list[Any]] = []  # By code: a list's elements, or the value alone.
         self._lists_with: defaultdict[Hashable, list[int]] = defaultdict(list)
         self._others: list[int] = []  # Codes of the values that may hold a number but are not a plain one.
+        # The text in the first `_sorted` values, in order, and the code of each.
+        self._texts: list[str] = []
+        self._text_codes, self._sorted = np.zeros(0, np.int64), 0
 
     @property
     def distinct(self) -> int:
@@ -59,10 +64,24 @@ class Column:
         if isinstance(test, Among):
             equal = [self._code_of[value] for value in test.values if value in self._code_of]
             return self._among(codes, equal + [c for value in test.values for c in self._lists_with.get(value, ())])
+        if isinstance(test.bound, str) and len(codes) > _UNSORTED:
+            return self._ordered_text(test, test.bound, codes)
         if not _plain(test.bound):
             return self._ordered(test, codes, range(self.distinct))
         passed: Array = ORDERINGS[test.ordering](self._numbers[rows], float(test.bound))
         return passed | self._ordered(test, codes, self._others) if self._others else passed
+
+    def _ordered_text(self, test: Ordered, bound: str, codes: Array) -> Array:
+        if self.distinct > self._sorted + _UNSORTED + self._sorted // 64:
+            pairs = sorted(
+                (each, code) for code, some in enumerate(self._elements) for each in some if type(each) is str
+            )
+            self._texts, self._text_codes = [text for text, _ in pairs], np.array([code for _, code in pairs], np.int64)
+            self._sorted = self.distinct
+        split = (bisect_right if test.ordering in ("$gt", "$lte") else bisect_left)(self._texts, bound)
+        passing = self._text_codes[split:] if test.ordering in ("$gt", "$gte") else self._text_codes[:split]
+        passed: Array = self._among(codes, passing) | self._ordered(test, codes, range(self._sorted, self.distinct))
+        return passed
 
     def _ordered(self, test: Ordered, codes: Array, candidates: range | list[int]) -> Array:
         compare, bound, elements = ORDERINGS[test.ordering], test.bound, self._elements
@@ -72,9 +91,9 @@ class Column:
             codes, [code for code in judged for each in elements[code] if type(each) in kinds and compare(each, bound)]
         )
 
-    def _among(self, codes: Array, wanted: list[int]) -> Array:
+    def _among(self, codes: Array, wanted: list[int] | Array) -> Array:
         if len(wanted) <= _FEW:
-            passed: Array = codes == wanted[0] if wanted else np.zeros(len(codes), bool)
+            passed: Array = codes == wanted[0] if len(wanted) else np.zeros(len(codes), bool)
             for code in wanted[1:]:
                 passed |= codes == code
             return passed

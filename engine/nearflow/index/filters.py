@@ -76,6 +76,13 @@ def parse(where: Any) -> Filter:
     return _all([_clause(name, test) for name, test in where.items()])
 
 
+def names(where: Filter) -> set[str]:
+    """The attributes that a filter reads."""
+    if isinstance(where, All | AnyOf):
+        return set().union(*map(names, where.parts))
+    return names(where.part) if isinstance(where, Not) else {where.name}
+
+
 def _all(parts: list[Filter]) -> Filter:
     return parts[0] if len(parts) == 1 else All(tuple(parts))
 

@@ -50,8 +50,9 @@ class Closing:
     standing: Standing
     changes: Changes | None
     requests: list[tuple[Request, range, int]]  # Each with its events' seqs, and how many of them still wait.
-    failure: str | None = None
-    cut: Mapping[str, int] | None = None
+    failure: str | None
+    cut: Mapping[str, int] | None
+    unfinished: bool
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ searched. The merge is told of each candidate as it comes and goes, and works ou
 """
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -41,7 +41,7 @@ class Candidates:
         short: dict[Shortlist, None] = {}
         for born in self._holders.keys() & deaths.keys():
             for each, distance in self._holders.pop(born).items():
-                each.near.remove((distance, born))
+                del each.near[bisect_left(each.near, (distance, born))]
                 self.moves.append(Move(deaths[born], each.watch, distance, born, None))
                 if len(each.near) < each.k and each.bound < math.inf:
                     short[each] = None

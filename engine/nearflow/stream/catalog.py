@@ -9,7 +9,7 @@ from nearflow.options import Options
 from nearflow.stream import stored
 from nearflow.stream.batches import Batch, Watch, Write
 from nearflow.stream.events import Event
-from nearflow.stream.stored import Item, encode, field_of, shard_of
+from nearflow.stream.stored import Item, encode, encode_item, field_of, shard_of
 
 
 class KeySet:
@@ -66,7 +66,7 @@ class Catalog:
         self.batch.writes.append(Write(born, keyed.space, shard, id, event.vector, event.attrs))
         if self._durable:
             item = Item(born, keyed.writes, event.time, event.expires, event.vector, event.attrs)
-            self._edit(shard, field, encode(item))
+            self._edit(shard, field, encode_item(item))
         if window is not None:
             self._slide(keyed, id, born, window)
         if event.expires <= clock:

@@ -53,6 +53,7 @@ class Event(Struct, omit_defaults=True, gc=False):
     error: str = ""
     text: str = ""  # Only where the event is rejected, or may yet be once it is processed.
     line: int = 0  # Likewise: its line in a file.
+    turn: int = NO_TIME  # While it waits: the watermark at which it is processed.
 
     def reject(self, error: str) -> None:
         self.op, self.error = REJECTED, error

@@ -1,5 +1,6 @@
 """Queries by example: the vector to search from is made of stored ones, which may be on any worker."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -24,7 +25,8 @@ def resolved(asked: Asked, fetched: Sequence[Examples], options: Options) -> tup
     stored = stack([vectors for _, vectors in fetched])
     place = {born: n for n, born in enumerate(np.concatenate([borns for borns, _ in fetched]).tolist())}
     numbers = np.array([number for number, lookup in asked.lookups.items() if lookup.like])
-    made = stack([_example(asked.lookups[number], stored, place, options) for number in numbers.tolist()])
+    with np.errstate(all="ignore"):  # An overflow is refused next, by name.
+        made = stack([_example(asked.lookups[number], stored, place, options) for number in numbers.tolist()])
     refused = faults(made, Packing(options.vectors, options.dtype), options.metric)
     order, spaces = np.arange(len(asked.k)), asked.spaces.copy()
     order[numbers] = len(order) + np.arange(len(numbers))
@@ -37,21 +39,21 @@ def resolved(asked: Asked, fetched: Sequence[Examples], options: Options) -> tup
 
 
 def _example(lookup: Lookup, stored: Vectors, place: Mapping[int, int], options: Options) -> Vectors:
-    rows, liked = stored[np.array([place[born] for born in lookup.like + lookup.unlike])], len(lookup.like)
+    like, unlike = Counter(lookup.like), Counter(lookup.unlike)  # An id named many times is fetched once.
+    rows, liked = stored[np.array([place[born] for born in [*like, *unlike]])], len(like)
     if options.vectors == "bits":
         return rows
+    counts = np.array([*like.values(), *unlike.values()], np.float64)
     if not isinstance(rows, Sparse):
-        sums = rows[:liked].sum(0, np.float64), rows[liked:].sum(0, np.float64)
-        return rounded(_combined(lookup, *sums), options.dtype)[None]
+        terms = rows * counts[:, None]
+        return rounded(_combined(lookup, terms[:liked].sum(0), terms[liked:].sum(0)), options.dtype)[None]
     features, columns = np.unique(rows.features, return_inverse=True)
-    split = rows.offsets[liked]
-    like = np.bincount(columns[:split], rows.values[:split], len(features))
-    unlike = np.bincount(columns[split:], rows.values[split:], len(features))
-    values = rounded(_combined(lookup, like, unlike), options.dtype)
+    terms, split = rows.values * np.repeat(counts, np.diff(rows.offsets)), rows.offsets[liked]
+    sums = (np.bincount(columns[part], terms[part], len(features)) for part in (slice(split), slice(split, None)))
+    values = rounded(_combined(lookup, *sums), options.dtype)
     return Sparse(offsets_of([int(np.count_nonzero(values))]), features[values != 0], values[values != 0])
 
 
 def _combined(lookup: Lookup, like: Array, unlike: Array) -> Array:
-    with np.errstate(all="ignore"):  # An overflow is refused later, by name.
-        mean = like / len(lookup.like)
-        return 2 * mean - unlike / len(lookup.unlike) if lookup.unlike else mean
+    mean = like / len(lookup.like)
+    return 2 * mean - unlike / len(lookup.unlike) if lookup.unlike else mean

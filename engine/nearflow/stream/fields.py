@@ -110,7 +110,8 @@ def _attributes(field: str, value: Any) -> list[str]:
 
 def _filter(_: str, value: Any) -> Any:
     _check_depth("the filter", value)
-    filters.parse(value)
+    if len(filters.names(filters.parse(value))) > limits.FILTERED_NAMES:
+        raise BadEvent(f"the filter names more attributes than the limit of {limits.FILTERED_NAMES}")
     return value
 
 
@@ -170,7 +171,7 @@ class FieldReader:
             given = named.pop("time")
             event.time, event.given_time = instant(given, self._options.time_unit), given
         if stamp is not None:
-            event.time = stamp
+            event.time = instant(stamp, "us")
 
     def _read_rest(self, event: Event, extra: dict[str, Any], taken: dict[str, Any]) -> None:
         if event.op in _WRITES:

@@ -1,6 +1,5 @@
 """The last stage: the workers' findings become outputs, in processing order."""
 
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from nearflow.answers import Answered, Tally
-from nearflow.chunks import Request
 from nearflow.index.queries import NEVER
 from nearflow.options import Options
-from nearflow.outputs import STREAMS, Alert, Neighbor, Output, Rejected, Reply, Result
+from nearflow.outputs import STREAMS, Alert, Neighbor, Output, Rejected, Result
 from nearflow.stream import ranking, results
 from nearflow.stream.batches import Batch, Closing, Nearest, Partial
 from nearflow.stream.events import OBSERVE, QUERY, REJECTED, Event
 from nearflow.stream.notices import Notices
 from nearflow.stream.novelty import Novelty
+from nearflow.stream.replies import Replies
 from nearflow.stream.route import wanted
 
 
@@ -28,6 +27,7 @@ class Merge:
         self._outputs: list[Output] = []
         self._rejections: list[Rejected] = []
         self._tally = Tally()
+        self._replies = Replies()
         self._restore({})
 
     def _restore(self, state: Mapping[bytes, bytes]) -> None:
@@ -111,8 +111,7 @@ class Merge:
         self._outputs, self._rejections, self._tally = [], [], Tally()
         failure, standing = closing.failure, closing.standing
         if self._options.strict and rejections:
-            # A vector made from `like` is refused only by the shards, when the chunk's later events have had their
-            # effect. A durable run commits that effect, so it must keep their outputs too.
+            # A vector made from `like` is refused only by the shards. A durable chunk ends there; another has run on.
             failure = failure or f"event {rejections[0].seq}: {rejections[0].error}"
             if closing.changes is None:
                 del outputs[outputs.index(rejections[0]) + 1 :]
@@ -122,7 +121,7 @@ class Merge:
             standing = replace(standing, recall=sum(recalls) / len(recalls))
         return Answered(
             outputs if len(self._emitted) == len(STREAMS) else [out for out in outputs if type(out) in self._emitted],
-            _replies(closing, outputs),
+            self._replies.of(closing, outputs),
             closing.changes,
             closing.chunk.cursors,
             standing,
@@ -134,14 +133,5 @@ class Merge:
             closing.chunk if self._options.record else None,
             tally,
             any(part.reference for part in closing.chunk.parts),
+            closing.unfinished,
         )
-
-
-def _replies(closing: Closing, outputs: list[Output]) -> list[tuple[Request, Reply]]:
-    replies = [(request, Reply([], seqs.start, waiting)) for request, seqs, waiting in closing.requests]
-    starts = [reply.first_seq for _, reply in replies]
-    for output in outputs if replies else ():
-        number = bisect_right(starts, output.seq) - 1
-        if output.seq in closing.requests[number][1]:
-            replies[number][1].outputs.append(output)
-    return replies

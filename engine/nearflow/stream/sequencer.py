@@ -1,7 +1,8 @@
 """The one stage that sees every event in order of arrival. It numbers them and decides when each is processed."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nearflow.answers import Changes, Standing
@@ -14,6 +15,11 @@ from nearflow.stream.events import NO_TIME, QUERY, REJECTED, TICK, Event
 from nearflow.stream.timeline import Timeline, wrong_size
 from nearflow.stream.watermark import Waiting
 
+# Redis takes only so much in one transaction, and one tick can release millions of events. Those for which a chunk's
+# commit has no room wait, in order, for the next.
+_COMMIT_BYTES = 96 * 2**20
+_NEIGHBOR_BYTES = 64
+
 
 def _known(time: int) -> int | None:
     return None if time == NO_TIME else time
@@ -25,6 +31,8 @@ class Sequencer:
         self._failure: str | None = None
         self._unstored: dict[int, Event] = {}  # Events of this chunk that wait, by seq.
         self._released: list[int] = []  # Seqs of earlier chunks that wait no more.
+        self._requests: list[tuple[Request, range, set[int]]] = []  # Unanswered, each with its seqs that wait.
+        self._room = math.inf
         self._begin({})
 
     def _begin(self, state: Mapping[bytes, bytes]) -> None:
@@ -50,13 +58,13 @@ class Sequencer:
             self._restore_watches()
         if chunk.active is not None:
             self._waiting.set_active(chunk.active)
-            self._release(self._waiting.due())
+        self._room = _COMMIT_BYTES if self._durable else math.inf
+        self._release()
         first = self._counters.seq
         for part, events in zip(chunk.parts, decoded.events, strict=True):
             if self._failure is None:
                 self._arrive(part, events)
-        if self._failure is None and (chunk.end if chunk.release is None else chunk.release):
-            self._release(self._waiting.due(everything=True))
+        self._release(chunk.releases)
         batches = self._timeline.take_batches()
         batches[-1].closing = self._closing(chunk, first)
         return batches
@@ -78,31 +86,31 @@ class Sequencer:
         self._timeline.cut()
 
     def _arrive(self, part: Part, events: list[Event]) -> None:
-        counters, timeline, strict = self._counters, self._timeline, self._options.strict
+        counters, waiting = self._counters, self._waiting
         delayed = self._options.max_delay is not None and not part.reference
         if delayed:
-            self._waiting.read_from(part.partition)
+            waiting.read_from(part.partition)
         for row, event in enumerate(events):
+            if self._failure is not None:
+                return
             event.seq = seq = counters.seq
             counters.seq = seq + 1
             if not event.id:
                 event.id = f"#{seq}"
             if event.size != counters.dim or delayed:
                 self._admit(event, delayed)
-            if event.op == REJECTED:
+            # A query by example, or one whose size cannot be checked yet, may still be rejected.
+            if event.op == REJECTED or (event.op == QUERY and (not event.vector or (event.size and not counters.dim))):
                 keep_text(event, part, row)
-                timeline.emit(event)
+            if delayed and event.op != REJECTED and (event.op != QUERY or event.time != NO_TIME):
+                self._delay(event)
+            elif self._room <= 0:
+                waiting.add_due(event)
+                self._unstored[seq] = event
             else:
-                if event.op == QUERY and (event.size != counters.dim or not event.vector):
-                    self._keep_if_doubtful(event, part, row)
-                if delayed:
-                    self._delay(event)
-                else:
-                    timeline.process(event)
-            if strict and (event.op == REJECTED or self._failure is not None):
-                where = f"{part.origin}, line {part.lines[row]}" if part.lines is not None else f"event {seq}"
-                self._failure = self._failure or f"{where}: {event.error}"
-                return
+                self._process(event)
+                if self._failure is not None and part.lines is not None:
+                    self._failure = f"{part.origin}, line {part.lines[row]}: {event.error}"
 
     def _admit(self, event: Event, delayed: bool) -> None:
         """The checks that depend on earlier events."""
@@ -117,37 +125,36 @@ class Sequencer:
         elif event.size and event.op != QUERY:
             self._counters.dim = event.size
 
-    def _keep_if_doubtful(self, event: Event, part: Part, row: int) -> None:
-        """A query by example, or one whose size cannot be checked yet, may still be rejected."""
-        if event.size or not event.vector:
-            keep_text(event, part, row)
-
     def _delay(self, event: Event) -> None:
-        if event.op == QUERY and event.time == NO_TIME:
-            self._timeline.process(event)
-        elif event.op != TICK or not self._waiting.is_late(event):
+        if event.op != TICK or not self._waiting.is_late(event):
             self._waiting.add(event)
             self._unstored[event.seq] = event
-            self._release(self._waiting.due())
+            self._release()
 
-    def _release(self, due: Iterable[Event]) -> None:
-        for event in due:
+    def _release(self, everything: bool = False) -> None:
+        while self._waiting.has_due(everything) and self._room > 0 and self._failure is None:
+            event = self._waiting.pop()
             if self._unstored.pop(event.seq, None) is None:
                 self._released.append(event.seq)
-            self._timeline.process(event)
-            if event.op == REJECTED and self._options.strict:
+            self._process(event)
+
+    def _process(self, event: Event) -> None:
+        self._timeline.process(event)
+        self._room -= _NEIGHBOR_BYTES * event.k + len(event.vector)
+        if self._options.strict:
+            if event.op == REJECTED:
                 self._failure = f"event {event.seq}: {event.error}"
-                return
+            elif self._durable and event.search and event.search.like:
+                self._room = 0  # The shards may yet refuse its vector, and nothing after it may then be committed.
 
     def _closing(self, chunk: Chunk, first: int) -> Closing:
         counters, catalog = self._counters, self._timeline.catalog
-        requests: list[tuple[Request, range, int]] = []
         taken: Counter[str] = Counter()
         start = first
         for part in chunk.parts:
             seqs = range(start, min(start + len(part), counters.seq))
             if part.request is not None and len(seqs) == len(part):
-                requests.append((part.request, seqs, len(self._unstored.keys() & seqs) if self._unstored else 0))
+                self._requests.append((part.request, seqs, self._unstored.keys() & seqs if self._unstored else set()))
             taken[part.partition] += len(seqs)
             start = seqs.stop
         standing = Standing(
@@ -159,10 +166,14 @@ class Sequencer:
             _known(counters.clock),
             _known(counters.marks.watermark),
         )
-        if self._failure is not None:
-            chunk = replace(chunk, cursors={})
         cut = None if self._failure is None else taken
-        return Closing(chunk, counters.seq - first, standing, self._changes(), requests, self._failure, cut)
+        chunk = chunk if cut is None else replace(chunk, cursors={})
+        unfinished, released = self._waiting.has_due(chunk.releases), set(self._released)
+        self._requests = [(request, seqs, waiting - released) for request, seqs, waiting in self._requests]
+        requests = [(request, seqs, len(waiting)) for request, seqs, waiting in self._requests]
+        if not unfinished:
+            self._requests = []
+        return Closing(chunk, counters.seq - first, standing, self._changes(), requests, self._failure, cut, unfinished)
 
     def _changes(self) -> Changes | None:
         changes = None

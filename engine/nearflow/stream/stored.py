@@ -11,7 +11,9 @@ from nearflow.stream.events import NO_TIME, Event
 from nearflow.stream.watermark import Marks
 
 T = TypeVar("T")
-encode = msgspec.msgpack.Encoder().encode
+encode_item = msgspec.msgpack.Encoder().encode
+# State is JSON, since a filter or a time may hold an integer too large for MessagePack.
+encode = msgspec.json.Encoder().encode
 
 
 class Item(Struct, array_like=True, gc=False):
@@ -57,7 +59,7 @@ class Section(Generic[T]):
     """The state fields that start with one prefix, each holding one type."""
 
     def __init__(self, prefix: str, holds: type[T]) -> None:
-        self._prefix, self._decode = f"{prefix}/".encode(), msgspec.msgpack.Decoder(holds).decode
+        self._prefix, self._decode = f"{prefix}/".encode(), msgspec.json.Decoder(holds).decode
 
     def field(self, name: object = "", key: str | None = None) -> bytes:
         return self._prefix + field_of(key, str(name))

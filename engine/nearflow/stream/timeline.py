@@ -3,7 +3,7 @@
 from nearflow.options import Options
 from nearflow.stream.batches import Batch, Lookup
 from nearflow.stream.catalog import Catalog, KeySet
-from nearflow.stream.events import DELETE, OBSERVE, QUERY, UNWATCH, UPSERT, WATCH, Event, Search
+from nearflow.stream.events import DELETE, OBSERVE, QUERY, REJECTED, UNWATCH, UPSERT, WATCH, Event, Search
 from nearflow.stream.stored import Counters
 
 # A batch adds all its writes before it searches, so its cost grows with the square of its length.
@@ -36,7 +36,7 @@ class Timeline:
         done, self._done = self._done, []
         return done
 
-    def emit(self, event: Event) -> int:
+    def _place(self, event: Event) -> int:
         """Give an event its place among the outputs, and return its first instant."""
         if len(self._batch.events) >= self._longest:
             self.cut()
@@ -48,15 +48,15 @@ class Timeline:
 
     def process(self, event: Event) -> None:
         counters, catalog, op = self._counters, self.catalog, event.op
-        if event.time > counters.clock:
+        if event.time > counters.clock and op != REJECTED:
             counters.clock = event.time
             due = catalog.due(event.time)
             if len(due) > _MASS_EXPIRY:
                 self.cut()
-            now = self.emit(event)
+            now = self._place(event)
             catalog.expire(due, now)
         else:
-            now = self.emit(event)
+            now = self._place(event)
         if op == OBSERVE:
             self._ask(event)
             # The item that it replaces dies before the search, which thus leaves out its own id.

@@ -44,4 +44,4 @@ def _iso(value: Any) -> datetime:
 
 
 def shown(time: int) -> str:
-    return (_EPOCH + max(time, _FIRST) * _TICK).isoformat().replace("+00:00", "Z")
+    return (_EPOCH + min(max(time, _FIRST), _END) * _TICK).isoformat().replace("+00:00", "Z")

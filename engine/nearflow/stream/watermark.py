@@ -1,6 +1,5 @@
-"""Under `--max-delay`, events wait here until the watermark reaches their time."""
+"""Events wait here until the watermark reaches their time, under `--max-delay`, or until a commit has room for them."""
 
-from collections.abc import Iterator
 from heapq import heappop, heappush
 
 from msgspec import Struct
@@ -51,12 +50,19 @@ class Waiting:
             if own > marks.partitions.get(self._partition, NO_TIME):
                 marks.partitions[self._partition] = own
                 marks.watermark = max(marks.watermark, min(own, self._held))
+        event.turn = event.time
+        self.restore(event)
+
+    def add_due(self, event: Event) -> None:
+        """Take an event that goes after all that are due now, and before all others."""
+        event.turn = self.marks.watermark
         self.restore(event)
 
     def restore(self, event: Event) -> None:
-        heappush(self._heap, (event.time, event.seq, event))
+        heappush(self._heap, (event.turn, event.seq, event))
 
-    def due(self, everything: bool = False) -> Iterator[Event]:
-        heap = self._heap
-        while heap and (everything or heap[0][0] <= self.marks.watermark):
-            yield heappop(heap)[2]
+    def has_due(self, everything: bool = False) -> bool:
+        return bool(self._heap) and (everything or self._heap[0][0] <= self.marks.watermark)
+
+    def pop(self) -> Event:
+        return heappop(self._heap)[2]
