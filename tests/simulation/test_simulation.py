@@ -1,6 +1,7 @@
 """The seeded simulator. A test's id holds its seed; NEARFLOW_SEEDS=FIRST:LAST runs others."""
 
 import contextlib
+import itertools
 import os
 import random
 
@@ -43,5 +44,5 @@ def test_many_faults_in_a_long_stream(connection, tmp_path, ends, seed):
     rng = random.Random(seed)
     # The lock on an output file keeps a successor out.
     faults = CUTS + [USURPED] * (ends == "streams")
-    plan = {rng.randrange(1, 300): rng.choice(faults) for _ in range(25)}
+    plan = {step: rng.choice(faults) for step in itertools.accumulate(rng.randint(1, 20) for _ in range(25))}
     assert World(connection, tmp_path, seed, 400, streamed=ends == "streams").run(plan.get).struck
