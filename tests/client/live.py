@@ -65,6 +65,7 @@ def engine(redis_url: str, name: str, *options: object, env: Mapping[str, str] |
             yield running
         finally:
             running.stop()
+            print(running.log.read_text())  # pytest shows it for a test that fails.
 
 
 def command(*arguments: object, **settings: object) -> subprocess.CompletedProcess[str]:

@@ -50,7 +50,7 @@ function drawHistory(svg, points, format) {
   const box = frame(svg, Math.max(0, ...points.map(([, value]) => value)), format);
   if (!points.length) return;
   const end = points.at(-1)[0];
-  const span = Math.max(30, Math.ceil((end - points[0][0]) / 30) * 30);
+  const span = Math.max(30, Math.ceil(end - points[0][0]));
   const runs = [[]];
   for (const [time, value] of points) {
     if (value === null) runs.push([]);
