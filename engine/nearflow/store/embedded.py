@@ -35,7 +35,7 @@ _SETTINGS = {
     "auto-aof-rewrite-min-size": "256mb",
     "auto-aof-rewrite-percentage": "200",
     "rdbcompression": "no",
-    # One event can release all that waits for the watermark, and that is one commit.
+    # A commit is as large as its batches, and these guard against clients that this server does not have.
     "proto-max-bulk-len": "64gb",
     "client-query-buffer-limit": "64gb",
     "loglevel": "warning",
