@@ -1,5 +1,6 @@
 """Memory follows the live set."""
 
+import os
 import subprocess
 import sys
 
@@ -38,7 +39,8 @@ print(*((rss - before) / (150_000 * 512) for rss in slide(150_000, 2000)))
 
 
 def test_memory_is_bounded_by_the_window_and_shrinks_with_it():
-    done = subprocess.run([sys.executable, "-c", SLIDE], capture_output=True, text=True, check=True)
+    environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}  # Or glibc keeps freed temporaries for later.
+    done = subprocess.run([sys.executable, "-c", SLIDE], env=environment, capture_output=True, text=True, check=True)
     early, late, shrunk = map(float, done.stdout.split())
     assert 0.9 < early < 1.5 + 40 / 512 and late < 1.5 + 40 / 512
     assert shrunk < 0.4

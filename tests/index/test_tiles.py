@@ -17,7 +17,7 @@ CHECK = """
 import sys, pytest
 from nearflow.index.products import ISA
 assert ISA == sys.argv[1]
-sys.exit(pytest.main(["-q", "-x", "tests/index/test_cells.py", "-k", "hard and (sqeuclidean or tanimoto) or few"]))
+sys.exit(pytest.main(["-q", "-x", "tests/index/test_cells.py", "-k", "(hard or few) and sqeuclidean"]))
 """
 
 

@@ -32,7 +32,7 @@ class Atlas:
 
     def open(self, places: Array, centres: Array, lifts: Array) -> Array:
         """Add empty cells, and return their numbers."""
-        size = np.count_nonzero(self.places >= 0) + len(places)
+        size = int(np.count_nonzero(self.places >= 0)) + len(places)
         self.places = lengthened(self.places, size, -1)
         self._centres, self._terms = lengthened(self._centres, size), lengthened(self._terms, size)
         cells = np.flatnonzero(self.places < 0)[: len(places)]

@@ -84,7 +84,7 @@ class Chains:
         self._words.trim(int(blocks.max(initial=-1)) + 1)
         chains = links.owners[blocks]
         filled = np.where(links.heads[chains] == blocks, (links.counts[chains] - 1) % lanes + 1, lanes)
-        rows = links.rows[blocks][np.arange(lanes) < filled[:, None]][::-1].astype(np.int64)
+        rows: Array = links.rows[blocks][np.arange(lanes) < filled[:, None]][::-1].astype(np.int64)
         self.remove(rows)
         return rows
 

@@ -18,25 +18,27 @@ from numba.core import event
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Without Numba's runtime a loop cannot allocate, and does not pay an atomic count for each array that it passes on.
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _SUMS = {"reassoc", "contract", "nsz"}
+
+
+def _jit(function: _Function, **options: Any) -> _Function:
+    return cast(_Function, njit(**_OPTIONS, **{"no_cfunc_wrapper": True, **options})(function))
 
 
 def compiled(function: _Function) -> _Function:
     """A loop that Python calls. It runs without the GIL and allocates no arrays."""
-    return cast(_Function, njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(_stamped(function)))
+    return _jit(_stamped(function), cache=True, nogil=True)
 
 
 def summing(function: _Function) -> _Function:
     """Like `compiled`, but its floating-point sums may be reordered, so they run in SIMD lanes."""
-    decorate = njit(cache=True, nogil=True, no_cfunc_wrapper=True, fastmath=_SUMS, **_OPTIONS)
-    return cast(_Function, decorate(_stamped(function)))
+    return _jit(_stamped(function), cache=True, nogil=True, fastmath=_SUMS)
 
 
 def inner(function: _Function) -> _Function:
     """A step that only compiled code calls. It takes `fastmath` from no caller."""
-    decorate = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, fastmath=False, **_OPTIONS)
-    return cast(_Function, decorate(function))
+    return _jit(function, no_cpython_wrapper=True, forceinline=True, fastmath=False)
 
 
 def address_of(function: Callable[..., Any], signature: Any) -> int:
@@ -68,7 +70,7 @@ def announcing(announce: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-class _FirstCompile(event.Listener):  # type: ignore[misc]
+class _FirstCompile(event.Listener):
     def __init__(self, announce: Callable[[], None]) -> None:
         self._announce = functools.cache(announce)
 

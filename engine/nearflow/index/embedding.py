@@ -150,7 +150,7 @@ class _Divergence:
 
     def _factor(self, shares: Array, logs: Array, as_query: bool) -> Array:
         if not self._symmetric:
-            return shares * self._gain if as_query else logs / self._gain
+            return np.asarray(shares * self._gain if as_query else logs / self._gain)
         return np.hstack([shares * self._gain, logs / self._gain][:: 1 if as_query else -1])
 
     def embed(self, vectors: Array, as_query: bool) -> Embedded:

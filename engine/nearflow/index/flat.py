@@ -6,6 +6,7 @@ from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Chains, Links
 from nearflow.index.compiling import compiled
 from nearflow.index.generations import FEWEST
+from nearflow.index.native import int64
 from nearflow.index.refine import Search
 from nearflow.index.rows import Rows
 from nearflow.index.screen import LANES, Screen
@@ -47,5 +48,5 @@ def _scan(search: Search, walk: Walk, links: Links, queries: Array, places: Arra
     while first < len(queries):
         place, last = places[queries[first]], same_place(queries, places, first)
         if place < len(links.heads):
-            visit(search, walk, links, np.int64(links.heads[place]), queries[first:last], np.int64(1))
+            visit(search, walk, links, int64(links.heads[place]), queries[first:last], int64(1))
         first = last

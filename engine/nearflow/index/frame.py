@@ -95,7 +95,7 @@ def _typical(points: Array) -> Array:
     if not len(points):
         return np.zeros((1, points.shape[1]))
     away = squares(points - np.median(points[:64], axis=0))
-    return points[away <= 900 * np.quantile(away, 0.9, method="higher")]
+    return np.asarray(points[away <= 900 * np.quantile(away, 0.9, method="higher")])
 
 
 @summing

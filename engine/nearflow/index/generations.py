@@ -17,7 +17,8 @@ FEWEST = 16  # A space with fewer screened rows gives them back, as they would w
 _SAMPLE_BYTES = 2**23, 2**25  # At most a sixteenth of the vectors, within these bounds.
 _SAMPLE, _CHECKED = 4096, 256  # Rows to fit a screen to, and to see whether it still suits.
 _STEP = 512  # Rows that move in a step, beside twice as many as have come since the last.
-_RESIZED = 3  # A set that has grown or shrunk by this factor calls for other settings.
+_RESIZED = 3  # A set that has grown or shrunk by this factor calls for other settings,
+_LARGE = 50_000  # or by twice this factor once it is large: the settings then change less, and a refit costs more.
 _WORN = 16  # After this many turnovers a refit costs next to nothing, so it needs no cause.
 
 
@@ -80,7 +81,8 @@ class Generations:
 
     def _stale(self) -> bool:
         self._since_check = 0
-        if not self._fitted_size / _RESIZED < self._rows.spaces.typical_size() < self._fitted_size * _RESIZED:
+        factor = _RESIZED * (2 if self._fitted_size > _LARGE else 1)
+        if not self._fitted_size / factor < self._rows.spaces.typical_size() < self._fitted_size * factor:
             return True
         if self._since_fit < max(len(self._rows) // 2, _SAMPLE):
             return False

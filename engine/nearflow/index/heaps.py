@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import free, pointer, realloc
+from nearflow.index.native import free, int64, pointer, realloc
 from nearflow.vectors import Array
 
 # One record a query. `mask`, `groups` and `entries` are addresses, or 0.
@@ -60,7 +60,7 @@ def _sort(address: int, count: int, born: Array) -> None:
         for last in range(count - 1, 0, -1):
             distance, row = entries[2 * last], entries[2 * last + 1]
             entries[2 * last], entries[2 * last + 1] = entries[0], entries[1]
-            _sink(address, last, np.int64(0), distance, row, born)
+            _sink(address, last, int64(0), distance, row, born)
         return
     for i in range(1, count):
         distance, row, j = entries[2 * i], entries[2 * i + 1], 2 * i
@@ -83,7 +83,7 @@ def _keep_groups(ask: Any, born: Array) -> None:
     """Sort, then keep the first entry of each of the first k groups."""
     _sort(ask.entries, ask.count, born)
     size = 2 * ask.count + 1
-    address = _resized(np.int64(0), 8 * size)
+    address = _resized(int64(0), 8 * size)
     seen, entries, groups = pointer(address, np.int64), pointer(ask.entries, np.float64), pointer(ask.groups, np.int64)
     for i in range(size):
         seen[i] = -1
@@ -107,7 +107,7 @@ def keep(ask: Any, distance: float, row: int, bound: float, born: Array) -> floa
     if ask.count == ask.k and not ask.groups:
         entries = pointer(ask.entries, np.float64)
         if _after(entries[0], entries[1], distance, float(row), born):
-            _sink(ask.entries, ask.count, np.int64(0), distance, float(row), born)
+            _sink(ask.entries, ask.count, int64(0), distance, float(row), born)
         return float(entries[0])
     if ask.count == ask.room:
         ask.room = max(2 * ask.room, _SHORT)

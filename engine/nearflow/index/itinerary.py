@@ -11,14 +11,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearflow.index.atlas import Chart
 from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Links
 from nearflow.index.codes import Coding, aim
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address
+from nearflow.index.native import address, int64, lowest_bit
 from nearflow.index.refine import Search
 from nearflow.index.routing import GROUP, LIFT, MOST_RATE, least_rank, measure_gaps, reachable
 from nearflow.index.screen import RUN
@@ -53,17 +52,17 @@ def scan(batch: Batch, queries: Array, walk: Walk, links: Links, chart: Chart, c
 
 @compiled
 def _scan_cell(
-    search: Search, walk: Walk, links: Links, chart: Chart, trip: Trip, cell: int, queries: Array, first: bool
+    search: Search, walk: Walk, links: Links, chart: Chart, trip: Trip, cell: int, queries: Array, first: int
 ) -> None:
     if cell >= len(links.heads) or links.heads[cell] < 0:
         return
-    block = np.int64(links.heads[cell])
+    block = int64(links.heads[cell])
     for q in queries:
         aim(trip.coding, trip.bodies[q], chart.centres[cell], walk.probes + q * walk.probe_bytes)
     if first and not len(search.radii):
         for start in range(0, len(queries), SEEDED):
-            block = seed(search, walk, links, np.int64(links.heads[cell]), queries[start : start + SEEDED], trip.scores)
-    visit(search, walk, links, block, queries, np.int64(RUN))
+            block = seed(search, walk, links, int64(links.heads[cell]), queries[start : start + SEEDED], trip.scores)
+    visit(search, walk, links, block, queries, int64(RUN))
 
 
 @inner
@@ -77,7 +76,7 @@ def _set_out(
     nearest, best = least_rank(table, gaps, 1.0)
     position, rank = nearest, best
     for _ in range(0 if len(search.radii) else _MOST_FIRST):
-        _scan_cell(search, walk, links, chart, trip, chart.cell_at[start * GROUP + position], query, np.bool_(True))
+        _scan_cell(search, walk, links, chart, trip, chart.cell_at[start * GROUP + position], query, int64(1))
         gaps[position] = math.inf
         if search.bounds[q] < math.inf:
             break
@@ -99,18 +98,16 @@ def _visit_group(
     for lane in range(GROUP):
         trip.counts[lane] = 0
     for n in range(len(queries)):
-        bits = np.int64(trip.needs[n, group])
+        bits = int64(trip.needs[n, group])
         while bits:
-            lane = trailing_zeros(bits)
+            lane = lowest_bit(bits)
             trip.visitors[lane, trip.counts[lane]] = queries[n]
             trip.counts[lane] += 1
             bits &= bits - 1
     for lane in range(GROUP):
         if trip.counts[lane]:
             cell = chart.cell_at[(start + group) * GROUP + lane]
-            _scan_cell(
-                search, walk, links, chart, trip, cell, trip.visitors[lane][: trip.counts[lane]], np.bool_(False)
-            )
+            _scan_cell(search, walk, links, chart, trip, cell, trip.visitors[lane][: trip.counts[lane]], int64(0))
 
 
 @compiled
@@ -123,7 +120,7 @@ def _scan(search: Search, walk: Walk, links: Links, chart: Chart, trip: Trip, qu
             continue
         start, end = chart.groups[place, 0], chart.groups[place, 1]
         if chart.only[place] >= 0:
-            _scan_cell(search, walk, links, chart, trip, chart.only[place], own, np.bool_(True))
+            _scan_cell(search, walk, links, chart, trip, chart.only[place], own, int64(1))
         elif end > start:
             for n in range(len(own)):
                 _set_out(search, walk, links, chart, trip, place, own[n : n + 1], trip.needs[n])

@@ -2,18 +2,24 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearflow.metrics.arithmetic import emitted
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 CACHE_LINE = 64
 
+# Numba compiles a callee anew for each constant argument, and for each width of integer, unless it is cast like this.
+int64: Any = np.int64
+lowest_bit: Any = trailing_zeros
+
 # The C library's, with addresses as integers.
-realloc = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
-free = types.ExternalFunction("free", types.void(types.int64))
+realloc: Any = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
+free: Any = types.ExternalFunction("free", types.void(types.int64))
 
 
 def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:

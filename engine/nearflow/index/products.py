@@ -15,7 +15,8 @@ from nearflow.index.native import I8, call_named
 from nearflow.index.simd import Simd
 
 # What Numba compiles for, and keys its cache on. NUMBA_CPU_FEATURES overrides the host's.
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_OVERRIDE = vars(config)["CPU_FEATURES"]
+_FEATURES = (codegen.get_host_cpu_features() if _OVERRIDE is None else _OVERRIDE).split(",")
 ISA = "vnni" if "+avx512vnni" in _FEATURES else "avx2" if "+avx2" in _FEATURES else "portable"
 
 # The rows in a register, and the queries that a tile keeps sums for at once, two registers each.

@@ -11,7 +11,7 @@ from numba import types
 
 from nearflow.index.compiling import compiled, inner
 from nearflow.index.heaps import keep
-from nearflow.index.native import CACHE_LINE, address, call, pointer, prefetch
+from nearflow.index.native import CACHE_LINE, address, call, int64, pointer, prefetch
 from nearflow.index.queries import NEVER
 from nearflow.index.storage import Operand
 from nearflow.vectors import Array
@@ -59,7 +59,7 @@ class Search(NamedTuple):
 def _vector(operand: Operand, i: int) -> tuple[int, int, int]:
     """A kernel's three arguments for one vector."""
     if not operand.starts:
-        return operand.values + i * operand.width * operand.itemsize, np.int64(0), operand.width  # type: ignore[return-value]
+        return operand.values + i * operand.width * operand.itemsize, int64(0), operand.width
     start, end = pointer(operand.starts, np.int64)[i], pointer(operand.ends, np.int64)[i]
     return operand.values + start * operand.itemsize, operand.features + 8 * start, end - start
 

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import I64, address
+from nearflow.index.native import I64, address, int64
 from nearflow.index.simd import F32, Simd
 from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
@@ -111,7 +111,7 @@ def measure_gaps(table: Array, body: Array, gaps: Array) -> None:
 @inner
 def least_rank(table: Array, gaps: Array, lifted: float) -> tuple[int, float]:
     position, rank = _least_rank(address(table), address(gaps), len(table), table.strides[0], np.float32(lifted))
-    return np.int64(position), rank  # type: ignore[return-value]
+    return int64(position), rank
 
 
 @compiled

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearflow.index.chains import Links
 from nearflow.index.codes import AT_GROWTH, AT_LIMIT, RATE, ROUNDING
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address, pointer
+from nearflow.index.native import address, int64, lowest_bit, pointer
 from nearflow.index.refine import Search, refine
 from nearflow.index.screen import LANES
 from nearflow.index.simd import Simd
@@ -116,9 +115,9 @@ def _round(search: Search, walk: Walk, links: Links, blocks: int, q: int, scores
     for start in range(0, blocks, 32):
         hit = 0
         for b in range(min(32, blocks - start)):
-            hit |= np.int64(_between(address(scores) + (start + b) * LINE, least, most) != 0) << b
+            hit |= int64(_between(address(scores) + (start + b) * LINE, least, most) != 0) << b
         while hit:
-            b = start + trailing_zeros(hit)
+            b = start + lowest_bit(hit)
             hit &= hit - 1
             bits = _between(address(scores) + b * LINE, least, most)
             if pointer(probe + AT_GROWTH, np.float32)[0]:

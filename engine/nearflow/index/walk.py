@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from nearflow.index.chains import Links
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address, call, pointer
+from nearflow.index.native import address, call, int64, lowest_bit, pointer
 from nearflow.index.refine import Search, refine
 from nearflow.index.screen import LANES, RUN
 from nearflow.index.simd import Simd
@@ -58,7 +57,7 @@ def load_run(walk: Walk, links: Links, block: int, most: int) -> tuple[int, int]
         walk.addresses[n] = (
             address(links.words) + later * links.words.strides[0] if later >= 0 else walk.addresses[n - 1]
         )
-        later = np.int64(links.following[later]) if later >= 0 else later
+        later = int64(links.following[later]) if later >= 0 else later
     return count, block
 
 
@@ -81,7 +80,7 @@ def run_tile(search: Search, walk: Walk, links: Links, blocks: int, queries: Arr
 def propose(pairs: Array, count: int, q: int, rows: Array, bits: int) -> int:
     """Append the rows whose bits are set to the `count` pairs, which must have room, and return the new count."""
     while bits:
-        row = rows[trailing_zeros(bits)]
+        row = rows[lowest_bit(bits)]
         pairs[count, 0], pairs[count, 1] = q, row
         count += 1
         bits &= bits - 1
@@ -111,8 +110,8 @@ def _apply_mask(search: Search, walk: Walk, links: Links, blocks: int, queries: 
             return known
         for b in range(blocks):
             rows, bits = links.rows[walk.blocks[b]], 0
-            for lane in range(LANES if b else trailing_zeros(~filled_lanes(links, walk.blocks[0]))):
-                bits |= np.int64(pointer(mask, np.uint8)[rows[lane]] != 0) << lane
+            for lane in range(LANES if b else lowest_bit(~filled_lanes(links, walk.blocks[0]))):
+                bits |= int64(pointer(mask, np.uint8)[rows[lane]] != 0) << lane
             walk.allowed[b] = bits
     for b in range(RUN):
         walk.passed[n, b] &= walk.allowed[b]
@@ -134,7 +133,7 @@ def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, 
                     mask = _apply_mask(search, walk, links, blocks, some, n, mask)
                 hit = _not_zero(address(walk.passed[n])) & ((1 << blocks) - 1)
                 while hit:
-                    b = trailing_zeros(hit)
+                    b = lowest_bit(hit)
                     hit &= hit - 1
                     if count + LANES > len(walk.pairs):
                         refine(search, walk.pairs, count)
