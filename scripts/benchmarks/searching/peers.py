@@ -1,4 +1,4 @@
-"""More approximate indexes, in the form of sliding/peers.py. Effort is the beam of a graph, or sets the lists probed."""
+"""More approximate indexes, in the form of sliding/peers.py. Effort is a beam, or sets the lists probed."""
 
 import math
 
