@@ -15,7 +15,7 @@ from nearflow import AsyncClient
 from scripts.benchmarks.harness import data, exact, processes
 from scripts.benchmarks.harness.figure import Figure
 from scripts.benchmarks.harness.flat import faiss, flat_search
-from scripts.benchmarks.harness.timing import CORES
+from scripts.benchmarks.harness.timing import CORES, best_seconds
 from scripts.benchmarks.serving import echo, engine, load, peers
 from scripts.benchmarks.serving.engine import Engine
 from scripts.benchmarks.serving.load import Timings
@@ -24,6 +24,7 @@ K = 10
 CLIENTS = 64
 SECONDS = 3
 CHECKED = 16
+FILTER_TARGETS = {900: 0.8, 500: 0.8, 100: 0.8, 1: 3}  # By the buckets that pass.
 OPTIONS = ("--metric", "cosine", "-k", K)
 
 
@@ -155,11 +156,19 @@ def bench_filters() -> Iterator[Figure]:
     with engine.running(*OPTIONS) as running:
         catalogue.load(running)
         plain = _through_client(running, catalogue)
-        for below, target in [(900, 0.8), (500, 0.8), (100, 0.8), (1, 3)]:
+        for below, target in FILTER_TARGETS.items():
             ours = _through_client(running, catalogue, below)
             what = f"{CLIENTS} clients, a filter that passes {below / 10:g}%"
             yield Figure(what, ours.rate, "queries/s", plain.rate, "no filter", at_least=target)
         yield from _latencies(what, ours, plain, "no filter")
+
+        batch = np.tile(catalogue.queries, (2, 1))
+        filters = {"no filter": None} | {str(below): {"bucket": {"$lt": below}} for below in FILTER_TARGETS}
+        sides = {name: partial(running.client.query_many, batch, where=where) for name, where in filters.items()}
+        rates = {name: len(batch) / seconds for name, seconds in best_seconds(sides).items()}
+    for below, target in FILTER_TARGETS.items():
+        what = f"query_many, a filter that passes {below / 10:g}%"
+        yield Figure(what, rates[str(below)], "queries/s", rates["no filter"], "no filter", at_least=target)
 
 
 def bench_bulk_load() -> Iterator[Figure]:
