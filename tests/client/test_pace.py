@@ -23,7 +23,10 @@ def test_a_gap_in_the_seqs_makes_letters_small_for_a_while(monkeypatch: pytest.M
 
     assert sizes_after(1, first_seq=7) == sizes_after(1, first_seq=307) == [300]
     assert sizes_after(1, first_seq=608) == sizes_after(0.5, first_seq=908) == [128, 128, 44]
-    assert sizes_after(1, first_seq=1208) == [300]
+    pieces = sender.cut(letter)
+    assert len(next(pieces).part) == 128
+    clock[0] += 1
+    assert [list(each.part.columns["id"]) for each in pieces] == [list(range(128, 300))]
 
 
 def test_wide_columns_count_towards_a_letters_size() -> None:

@@ -5,18 +5,19 @@ others' events leave gaps in the seqs of its replies; while it does, it cuts its
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import msgspec
 
 from nearflow.client import letters
 from nearflow.client.mailbox import Letter
+from nearflow.formats.reader import sliced
 
 # How many letters a sender leaves unanswered: one being processed while another is being committed.
 AHEAD = 2
 _SHARED = letters.Size(events=128, bytes=2**16)
 _SHARED_SECONDS = 1.0
-_FIRST_LOOK_SECONDS = 0.05
+_FIRST_LOOK_SECONDS = 0.01  # It starts small, for long enough to see a few replies.
 
 
 class _Reply(msgspec.Struct, gc=False):
@@ -31,10 +32,15 @@ class Pace:
         self._shared_until = time.monotonic() + _FIRST_LOOK_SECONDS
         self._next_seq: int | None = None
 
-    def cut(self, letter: Letter) -> Iterable[Letter]:
-        if len(letter.part) == 1 or time.monotonic() > self._shared_until:
-            return [letter]
-        return letters.cut(letter, _SHARED)
+    def cut(self, letter: Letter) -> Iterator[Letter]:
+        """Small pieces while there is company, then the rest at once."""
+        pieces, sent, count = letters.cut(letter, _SHARED), 0, len(letter.part)
+        while count - sent > 1 and time.monotonic() < self._shared_until:
+            piece = next(pieces)
+            sent += len(piece.part)
+            yield piece
+        if sent < count:
+            yield letter._replace(part=sliced(letter.part, sent, count)) if sent else letter
 
     def note(self, reply: bytes, events: int) -> None:
         """Call this with each reply, in order, and the number of events that it answers."""
