@@ -1,7 +1,6 @@
 """`KNN`: the stream's index over a fixed set, as a scikit-learn estimator."""
 
 import functools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from numbers import Integral
@@ -18,7 +17,7 @@ from nearflow.errors import UsageError
 from nearflow.index import Index
 from nearflow.index.queries import Queries
 from nearflow.metrics import inputs
-from nearflow.options import Options
+from nearflow.options import Options, cores
 from nearflow.vectors import Array, Kind, Sparse, Vectors, stack
 
 _LEAST_QUERIES = 16  # Fewer are not worth a thread.
@@ -122,7 +121,7 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _workers(self) -> int:
         if self.workers not in (None, -1):
             return _positive("workers", self.workers)
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return cores()
 
     def _validated(self, X: Any, *, reset: bool = False) -> Any:
         if self._kind == "bits" or (self.metric == "hamming" and inputs.has_text(X)):

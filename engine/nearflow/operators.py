@@ -11,12 +11,11 @@ from bytewax.operators import StatefulBatchLogic
 
 from nearflow.chunks import Chunk
 from nearflow.connectors.memory import parts_of, reference_chunks
-from nearflow.dataflow.cluster import cores
 from nearflow.dataflow.lanes import lanes
 from nearflow.dataflow.pace import most_events
 from nearflow.dataflow.stages import Failed, Outcome, answer
 from nearflow.errors import UsageError
-from nearflow.options import Options
+from nearflow.options import Options, cores
 from nearflow.outputs import STREAMS, Alert, Output, Rejected, Result, Update
 from nearflow.prepared import with_metric
 

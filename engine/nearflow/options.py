@@ -32,6 +32,11 @@ def duration(value: Any) -> timedelta:
     return timedelta(microseconds=round(micros))
 
 
+def cores() -> int:
+    """How many this process may use: the default of `--workers`."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def microseconds(span: timedelta) -> int:
     return span // timedelta(microseconds=1)
 

@@ -4,7 +4,6 @@ Bytewax waits for ever on a process that never connects or whose host vanishes. 
 a connection of our own. That brings it the plan, and then stays open, with keepalives, as its lifeline.
 """
 
-import os
 import pickle
 import select
 import socket
@@ -19,7 +18,7 @@ from importlib.metadata import version
 from urllib.parse import urlsplit
 
 from nearflow.errors import NearflowError, PeerLost, UsageError
-from nearflow.options import Options
+from nearflow.options import Options, cores
 
 _PATIENCE = 300  # Seconds for the others to start.
 _HELLO_BYTES = 200
@@ -52,10 +51,6 @@ class Lifelines:
         for line in self._lines:
             with suppress(OSError):
                 line.sendall(_DONE)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _endpoint(text: str) -> tuple[str, int]:

@@ -74,8 +74,9 @@ class Committer:
         state = shards.state_of(self._patience)
         items: dict[bytes, bytes] = {}
         size = 0
-        for shard, stamp in enumerate(self._stamps):
-            for page in self._items_of(shard, stamp):
+        # Workers own ranges of shards. Steps of the golden ratio visit the ranges in turn, and so keep all workers busy.
+        for shard in sorted(range(len(self._stamps)), key=lambda shard: shard * 0.618 % 1):
+            for page in self._items_of(shard, self._stamps[shard]):
                 items.update(page)
                 size += sum(map(len, page.values()))
                 if size > CHUNK_BYTES // 2:

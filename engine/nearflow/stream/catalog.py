@@ -1,5 +1,6 @@
 """Which items and watches exist. Every cause of an end (delete, replacement, window, ttl) is settled here."""
 
+from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
 from itertools import count
 
@@ -160,17 +161,20 @@ class Catalog:
         keyed, held = self._set_of(key), min(writes, self._window or 0)
         keyed.writes, keyed.recent_ids, keyed.recent_born = writes, [""] * held, [0] * held
 
-    def restore_item(self, field: bytes, item: Item) -> None:
+    def restore_items(self, fields: Mapping[bytes, bytes]) -> None:
         """Items come in any order, after their key's count of writes."""
-        key, id = stored.names_of(field)
-        keyed, born = self._set_of(key), item.born
-        if id in keyed.items:  # A scan of a Redis hash may give a field twice.
-            return
-        keyed.items[id] = born
-        self.items += 1
-        self.batch.writes.append(Write(born, keyed.space, shard_of(field, self._shards), id, item.vector, item.attrs))
-        if self._window is not None:
-            place = item.write % self._window
-            keyed.recent_ids[place], keyed.recent_born[place] = id, born
-        if item.expires != NEVER:
-            self._schedule((item.expires, born, keyed, keyed.items, id))
+        writes, shards, window, keyed = self.batch.writes, self._shards, self._window, None
+        for field, item in zip(fields, map(stored.decode_item, fields.values()), strict=True):
+            key, id = stored.names_of(field)
+            if keyed is None or keyed.key != key:
+                keyed = self._set_of(key)
+            born, known = item.born, len(keyed.items)
+            keyed.items[id] = born
+            if len(keyed.items) == known:  # A scan of a Redis hash may give a field twice.
+                continue
+            self.items += 1
+            writes.append(Write(born, keyed.space, shard_of(field, shards), id, item.vector, item.attrs))
+            if window is not None:
+                keyed.recent_ids[item.write % window], keyed.recent_born[item.write % window] = id, born
+            if item.expires != NEVER:
+                self._schedule((item.expires, born, keyed, keyed.items, id))

@@ -73,9 +73,7 @@ class Sequencer:
         if snapshot.state:
             self._begin(snapshot.state)
         self._timeline.catalog.batch.state = snapshot.state
-        restore = self._timeline.catalog.restore_item
-        for field, value in snapshot.items.items():
-            restore(field, stored.decode_item(value))
+        self._timeline.catalog.restore_items(snapshot.items)
         return self._timeline.take_batches()
 
     def _restore_watches(self) -> None:

@@ -16,6 +16,7 @@ from nearflow.stream.replica import Replica
 from nearflow.vectors import Array
 
 _PAIRS = 2**20  # Of a watch and an item, in memory at once.
+_FIRST_STEP = 128
 
 
 @dataclass(slots=True)
@@ -121,9 +122,10 @@ class Watching:
     def _show(self, writes: Writes) -> list[Match]:
         matches: list[Match] = []
         start, count = 0, len(writes.born)
+        # A shortlist with no bound takes every write, and its first bounds are loose: let them tighten on few writes.
+        step = _FIRST_STEP if self._unbounded else count
         while start < count:
-            # A shortlist with no bound takes every write, until it has enough of them to set one.
-            part = np.arange(start, min(count, start + 1 + _PAIRS // (1 + len(self._unbounded))))
+            part = np.arange(start, min(count, start + min(start + step, 1 + _PAIRS // (1 + len(self._unbounded)))))
             vectors = writes.vectors if len(part) == count else writes.vectors[part]
             found = self._index.matches(vectors, writes.born[part], writes.spaces[part])
             written = np.repeat(part, np.diff(found.offsets))
