@@ -65,3 +65,13 @@ def test_approximate_answers_are_full_and_hold_only_live_rows_at_exact_distances
     rows = found.rows.reshape(300, K)
     assert mask[rows].all() and (rows % 2).all()
     assert np.allclose(found.distances.reshape(300, K), np.take_along_axis(cdist(queries, items), rows, 1), 1e-12, 0)
+
+
+def test_an_approximate_search_finds_nearly_all_exact_copies_even_at_a_low_recall():
+    rng = np.random.default_rng(4)
+    items = (rng.standard_normal((20_000, 200)) / np.sqrt(np.arange(1, 201))).astype(np.float32)
+    index, ones = filled(items, recall=0.5), np.ones(200, np.int64)
+    for batch in np.split(rng.permuted(items[:4000], axis=0), 8):
+        distances(index, batch)
+    for radii in None, np.zeros(200):
+        assert np.count_nonzero(index.search(Queries(items[:200], ones, radii=radii)).distances == 0) >= 190

@@ -15,7 +15,7 @@ from nearflow.index.atlas import Atlas
 from nearflow.index.batch import Batch
 from nearflow.index.chains import Chains
 from nearflow.index.clustering import cluster
-from nearflow.index.codes import CHUNK, ROW_TERMS, Points, coding_for, new_probes, sketch
+from nearflow.index.codes import AT_PLAY, CHUNK, ROW_TERMS, Points, coding_for, new_probes, sketch
 from nearflow.index.compiling import address_of
 from nearflow.index.frame import Frame
 from nearflow.index.generations import FEWEST
@@ -73,6 +73,7 @@ class Cells:
                 (self._codes.operand().values, self._codes.row_bytes),
                 (points.fine.ctypes.data, points.fine.shape[1]),
             )
+            points.fine.view(np.float32)[:, AT_PLAY // 4] *= itinerary.trusts(batch) ** 2
             second = Sieve(address_of(sieve.sift, SIEVE_SIGNATURE), *rows, *asked)
             batch = replace(batch, search=batch.search._replace(sieve=second))
         itinerary.scan(batch, queries, walk, self.chains.links, self._atlas.chart, self._coding, points.bodies)

@@ -127,11 +127,9 @@ class Index:
             return joined([self.search(part_of(queries, start, min(start + step, count))) for start in starts])
         if not self._audit:
             exact = partial(self._pass, waiting=np.arange(count), effort=math.inf)
-            return (
-                piloted(exact, queries, self.size)
-                if self._finder and wants_pilot(queries, self.size)
-                else exact(queries)
-            )
+            if self._finder and wants_pilot(queries, self.size):
+                return piloted(exact, queries, self.size)
+            return exact(queries)
         found = self._pass(queries, np.arange(count), self._audit.effort)
         if self._finder and len(chosen := self._audit.choose(count, len(self._rows))):
             self._audit.record(found, self._pass(queries, chosen, math.inf), chosen)

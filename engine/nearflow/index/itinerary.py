@@ -15,9 +15,9 @@ import numpy as np
 from nearflow.index.atlas import Chart
 from nearflow.index.batch import Batch, same_place
 from nearflow.index.chains import Links
-from nearflow.index.codes import Coding, aim
+from nearflow.index.codes import AT_PLAY, Coding, aim
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.native import address, int64, lowest_bit
+from nearflow.index.native import address, int64, lowest_bit, pointer
 from nearflow.index.refine import Search
 from nearflow.index.routing import GROUP, LIFT, MOST_RATE, least_rank, measure_gaps, reachable
 from nearflow.index.screen import RUN
@@ -26,6 +26,7 @@ from nearflow.index.tile import allowance
 from nearflow.index.walk import Walk, visit
 from nearflow.vectors import Array
 
+_LEAST_TRUST = 0.05
 _MOST_FIRST = 32  # Cells that a query scans alone, in search of its first k rows.
 
 
@@ -35,6 +36,7 @@ class Trip(NamedTuple):
     coding: Coding
     bodies: Array
     effort: float
+    trusts: Array
     scores: Array
     gaps: Array  # by position: the squared distance from the query at hand.
     needs: Array  # [query of the space, group]: a bit for each cell that it has yet to visit.
@@ -42,11 +44,20 @@ class Trip(NamedTuple):
     counts: Array  # of those visitors.
 
 
+def trusts(batch: Batch) -> Array:
+    """The share of its play that each query allows for: 1 gives a certain bound.
+
+    Tails and rounding errors are seldom parallel, so an approximate search counts on only a part of their product. Not
+    so under a radius, which may well be there to find near copies, whose tails are.
+    """
+    return np.where(batch.search.bounds < math.inf, 1.0, min(_LEAST_TRUST + batch.effort, 1.0))
+
+
 def scan(batch: Batch, queries: Array, walk: Walk, links: Links, chart: Chart, coding: Coding, bodies: Array) -> None:
     groups, count = len(chart.table), len(queries)
     gaps, needs = np.empty(groups * GROUP, np.float32), np.empty((count, groups), np.uint16)
     visitors, counts = np.empty((GROUP, count), np.int64), np.empty(GROUP, np.int64)
-    trip = Trip(coding, bodies, batch.effort, new_scores(), gaps, needs, visitors, counts)
+    trip = Trip(coding, bodies, batch.effort, trusts(batch), new_scores(), gaps, needs, visitors, counts)
     _scan(batch.search, walk, links, chart, trip, queries, batch.places)
 
 
@@ -59,6 +70,7 @@ def _scan_cell(
     block = int64(links.heads[cell])
     for q in queries:
         aim(trip.coding, trip.bodies[q], chart.centres[cell], walk.probes + q * walk.probe_bytes)
+        pointer(walk.probes + q * walk.probe_bytes + AT_PLAY, np.float32)[0] *= trip.trusts[q]
     if first and not len(search.radii):
         for start in range(0, len(queries), SEEDED):
             block = seed(search, walk, links, int64(links.heads[cell]), queries[start : start + SEEDED], trip.scores)

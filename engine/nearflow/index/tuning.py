@@ -63,7 +63,7 @@ def _cell_size(size: int, dim: int, contrast: float, approximate: bool) -> int:
         return max(128, int(math.sqrt(size)))
     if contrast < 0.1 and size > 1024:  # Most cells will be ruled out, or codes about one centre would be too coarse.
         return max(128, int(math.sqrt(size) * dim**0.5 / 4))
-    if contrast < 0.3 and size > 8192:  # Few will, but the nearest gives a close bound from the start.
+    if contrast < 0.3 and size > 8192 and dim > 200:  # Few will, but starting with the nearest saves costly reads.
         return max(256, int(2 * math.sqrt(size)))
     return _UNLIMITED
 
