@@ -82,7 +82,8 @@ def _grown(dim: int, size: int) -> tuple[float, float]:
 def bench_sizes() -> Iterator[Figure]:
     """Each size in a process of its own, so that its memory can be told."""
     for size in 10_000, 100_000, 1_000_000, 10_000_000:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        returning = mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="65536")  # Or glibc keeps freed temporaries.
+        with returning, ProcessPoolExecutor(1, get_context("spawn")) as pool:
             microseconds, memory = pool.submit(_grown, 64, size).result()
         what = f"{size:,} clustered 64-d vectors of 256 bytes"
         yield Figure(f"{what}: time", microseconds, "µs a query")

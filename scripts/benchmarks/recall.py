@@ -1,4 +1,7 @@
-"""`--recall` beside approximate indexes, at the level of the index: k = 10, on all cores."""
+"""`--recall` beside approximate indexes, at the level of the index: k = 10.
+
+On a static set, rates are for each second of CPU time. On a sliding window all cores work, by the wall clock.
+"""
 
 import time
 from collections.abc import Iterator
@@ -15,13 +18,14 @@ from nearflow.index import Index
 from nearflow.index.queries import Found, Queries, joined, part_of
 from scripts.benchmarks.harness import data, processes
 from scripts.benchmarks.harness.figure import Figure
+from scripts.benchmarks.harness.flat import faiss
 from scripts.benchmarks.harness.timing import CORES, best_seconds
 from scripts.benchmarks.searching.ours import K, Ours
 from scripts.benchmarks.searching.peers import FastScan, Ivf, USearch
 from scripts.benchmarks.searching.plot import Curve, draw
 from scripts.benchmarks.sliding import peers
 
-_TARGET, _BATCH, _QUERIES = 0.95, 1024, 4096
+_TARGET, _BATCH, _QUERIES = 0.95, 1024, 2048
 _PLOT = Path(__file__).resolve().parents[2] / "docs" / "recall.svg"
 _POOL = ThreadPoolExecutor(CORES)
 
@@ -37,7 +41,7 @@ def _recall(items: np.ndarray, queries: np.ndarray, rows: np.ndarray, kth: np.nd
 
 
 def _point(search: Any, items: np.ndarray, queries: np.ndarray, kth: np.ndarray) -> tuple[float, float]:
-    rate = len(queries) / best_seconds({"search": search}, rounds=2, least=0.1)["search"]
+    rate = len(queries) / best_seconds({"search": search}, rounds=2, least=0.1, clock=time.process_time)["search"]
     return _recall(items, queries, search(), kth), rate
 
 
@@ -46,9 +50,9 @@ def _our_curve(items: np.ndarray, queries: np.ndarray, kth: np.ndarray) -> Curve
     curve = []
     for target in 0.85, 0.9, 0.93, _TARGET, 0.99, None:
         index = Ours(items, recall=target).index
-        for batch in np.split(np.tile(queries, (6, 1)), 24) if target else ():
+        for batch in np.split(np.tile(queries, (12, 1)), 24) if target else ():
             index.search(Queries(batch, np.full(len(batch), K)))
-        search = partial(_search, index, Queries(queries, np.full(len(queries), K)))
+        search = partial(index.search, Queries(queries, np.full(len(queries), K)))
         curve.append(_point(lambda search=search: search().rows.reshape(-1, K), items, queries, kth))
     return curve
 
@@ -56,7 +60,8 @@ def _our_curve(items: np.ndarray, queries: np.ndarray, kth: np.ndarray) -> Curve
 def _peer_curve(peer: Any, items: np.ndarray, queries: np.ndarray, kth: np.ndarray) -> Curve:
     peer.add(np.arange(len(items)), items)
     curve: list[tuple[float, float]] = []
-    for effort in 10, 11, 12, 14, 16, 20, 24, 32, 48, 64, 96:
+    for effort in 10, 12, 14, 17, 21, 28, 40, 64, 96:
+        faiss.omp_set_num_threads(1)  # Its idle threads would spin, and count.
         curve.append(
             _point(lambda effort=effort: peer.search(queries, K, effort).astype(np.int64), items, queries, kth)
         )

@@ -32,6 +32,8 @@ def _trained(description: str, sample: np.ndarray) -> faiss.Index:
     lists = round(math.sqrt(len(sample)) * 1.5)
     index = faiss.index_factory(sample.shape[1], f"IVF{lists},{description}")
     faiss.extract_index_ivf(index).cp.niter = 8
+    if refined := getattr(index, "base_index", None):
+        faiss.downcast_index(refined).pq.cp.niter = 8
     index.train(sample[:: max(len(sample) // (50 * lists), 1)])
     return index
 

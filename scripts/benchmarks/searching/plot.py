@@ -18,7 +18,11 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], path: Path) -> None:
                 *zip(*sorted(curve), strict=True), marker="o", markersize=3, linewidth=1 if number else 2.5, label=name
             )
         axes.set(
-            title=title, xlabel="Recall of the 10 nearest", ylabel="Queries a second", xlim=(0.85, 1.002), yscale="log"
+            title=title,
+            xlabel="Recall of the 10 nearest",
+            ylabel="Queries a second, on one core",
+            xlim=(0.85, 1.002),
+            yscale="log",
         )
         axes.grid(which="both", alpha=0.25)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=8, frameon=False)
