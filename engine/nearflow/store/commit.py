@@ -74,7 +74,7 @@ class Committer:
         state = shards.state_of(self._patience)
         items: dict[bytes, bytes] = {}
         size = 0
-        # Workers own ranges of shards. Steps of the golden ratio visit the ranges in turn, and so keep all workers busy.
+        # Workers own ranges of shards. Steps of the golden ratio visit the ranges in turn, keeping all busy.
         for shard in sorted(range(len(self._stamps)), key=lambda shard: shard * 0.618 % 1):
             for page in self._items_of(shard, self._stamps[shard]):
                 items.update(page)
