@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
 
 import numpy as np
 
@@ -119,7 +118,7 @@ class Merge:
         if closing.changes is not None:
             closing.changes.state |= self._notices.take_changes() | self._novelty.take_changes()
         if recalls := [partial.recall for partial in partials if partial.recall is not None]:
-            standing = replace(standing, recall=fmean(recalls))
+            standing = replace(standing, recall=float(np.mean(recalls)))
         return Answered(
             outputs if len(self._emitted) == len(STREAMS) else [out for out in outputs if type(out) in self._emitted],
             self._replies.of(closing, outputs),
