@@ -33,7 +33,7 @@ class Batch:
 
 
 @contextmanager
-def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: float) -> Iterator[Batch]:
+def opened(queries: Queries, rows: Rows, kernel: int, params: int, floor: float, effort: float) -> Iterator[Batch]:
     vectors, asked = rows.storage.asked(queries.vectors)
     count = len(vectors)
     asks = np.zeros(count, ASK)
@@ -55,7 +55,7 @@ def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: float
     bounds = np.empty(count)
     bounds[:] = np.inf if queries.radii is None else queries.radii
     search = Search(
-        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params
+        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params, floor
     )
     try:
         yield Batch(search, vectors, rows.spaces.find(queries.spaces, count), np.empty((PAIRS, 2), np.int64), effort)

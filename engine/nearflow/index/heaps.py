@@ -125,6 +125,12 @@ def keep(ask: Any, distance: float, row: int, bound: float, born: Array) -> floa
     return bound
 
 
+@inner
+def loses_ties(ask: Any, row: int, born: Array) -> bool:
+    """Whether a query has its k rows, and keeps the worst of them rather than this one at the same distance."""
+    return bool(ask.count == ask.k and not ask.groups and born[row] > born[int(pointer(ask.entries, np.float64)[1])])
+
+
 @compiled
 def settle(asks: Array, born: Array, offsets: Array) -> int:
     """Bring each query's entries into their final order, and count them."""

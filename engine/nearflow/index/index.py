@@ -21,7 +21,7 @@ from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
 from nearflow.index.recall import Audit
 from nearflow.index.rows import Rows
 from nearflow.index.screen import Finder
-from nearflow.metrics.metric import Metric
+from nearflow.metrics.metric import BuiltIn, Metric
 from nearflow.vectors import Array, Kind, Vectors
 
 _FIRST_SCREENED = 256  # The loose rows that a space needs before any screen is fitted,
@@ -51,6 +51,7 @@ class Index:
         self._audit = Audit(recall) if recall is not None and recall < 1 and not standing else None
         self._kernel = metric.kernel(kind, dtype)
         self._call = (self._kernel.address, self._kernel.params.ctypes.data) if self._kernel else (0, 0)
+        self._floor = 0.0 if isinstance(metric, BuiltIn) and metric.axioms.non_negative else -math.inf
         self._rows = Rows(kind, dim, dtype, standing)
         self._loose = loose.new_chains()
         self._finder: Finder | None = None
@@ -172,7 +173,7 @@ class Index:
 
     def _pass(self, queries: Queries, waiting: Array, effort: float) -> Found:
         """Answer the queries with these numbers, and the others with nothing."""
-        with opened(queries, self._rows, *self._call, effort) as batch:
+        with opened(queries, self._rows, *self._call, self._floor, effort) as batch:
             if queries.mask_of is not None:
                 waiting = waiting[queries.mask_of[waiting].argsort(kind="stable")]
             if queries.spaces is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from nearflow.index.compiling import compiled, inner
-from nearflow.index.heaps import keep
+from nearflow.index.heaps import keep, loses_ties
 from nearflow.index.native import CACHE_LINE, address, call, int64, pointer, prefetch
 from nearflow.index.queries import NEVER
 from nearflow.index.storage import Operand
@@ -52,6 +52,7 @@ class Search(NamedTuple):
     asked: Operand
     kernel: int
     params: int
+    floor: float  # No distance is less.
     sieve: Sieve = Sieve()
 
 
@@ -96,6 +97,8 @@ def refine(search: Search, pairs: Array, count: int) -> None:
     for i in range(count):
         q, row = pairs[i, 0], pairs[i, 1]
         pairs[left, 0], pairs[left, 1] = q, row
+        if search.bounds[q] == search.floor and loses_ties(search.asks[q], row, search.born):
+            continue  # Among many copies of the query, the later ones need not be measured.
         left += _unmasked(search.asks[q], row) & (not math.isnan(search.bounds[q]))
     if sieve.sift:
         codes = sieve.rows, sieve.row_bytes, sieve.probes, sieve.probe_bytes
