@@ -75,3 +75,11 @@ def test_an_approximate_search_finds_nearly_all_exact_copies_even_at_a_low_recal
         distances(index, batch)
     for radii in None, np.zeros(200):
         assert np.count_nonzero(index.search(Queries(items[:200], ones, radii=radii)).distances == 0) >= 190
+
+
+@pytest.mark.parametrize("dim", [3, 8, 64])
+def test_recall_is_met_from_the_first_batch(dim):
+    points = np.random.default_rng(dim).standard_normal((23_000, dim), np.float32)
+    approximate, exact = filled(points[3000:], recall=0.95), filled(points[3000:])
+    for batch in np.split(points[:3000], 3):
+        assert (distances(approximate, batch) <= distances(exact, batch)[:, -1:]).mean() >= 0.945

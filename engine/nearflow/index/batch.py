@@ -1,5 +1,6 @@
 """A batch of queries from start to answer: lays them out for compiled code, and gathers what it found."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,13 +17,21 @@ from nearflow.vectors import Array, Vectors
 _NO_ROWS, _NO_DISTANCES = np.zeros(0, np.int64), np.zeros(0)
 
 
+@dataclass(slots=True)
+class Effort:
+    """How hard to search. Only a layout with cells heeds it (itinerary.py), and then says so."""
+
+    level: float = math.inf  # Exact.
+    heeded: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     search: Search
     vectors: Vectors
     places: Array  # by query: the place of its space, or -1 if that has no rows.
     pairs: Array  # Scratch for `refine`.
-    effort: float  # Infinite for an exact search. Only cells heed it (itinerary.py).
+    effort: Effort
 
     def found(self) -> Found:
         offsets = np.empty(len(self.places) + 1, np.int64)
@@ -33,7 +42,7 @@ class Batch:
 
 
 @contextmanager
-def opened(queries: Queries, rows: Rows, kernel: int, params: int, floor: float, effort: float) -> Iterator[Batch]:
+def opened(queries: Queries, rows: Rows, kernel: int, params: int, floor: float, effort: Effort) -> Iterator[Batch]:
     vectors, asked = rows.storage.asked(queries.vectors)
     count = len(vectors)
     asks = np.zeros(count, ASK)

@@ -12,7 +12,7 @@ import numpy as np
 
 from nearflow.index import itinerary, sieve
 from nearflow.index.atlas import Atlas
-from nearflow.index.batch import Batch
+from nearflow.index.batch import Batch, Effort
 from nearflow.index.chains import Chains
 from nearflow.index.clustering import cluster
 from nearflow.index.codes import AT_PLAY, CHUNK, ROW_TERMS, Points, coding_for, new_probes, sketch
@@ -65,6 +65,10 @@ class Cells:
                 self._remake(np.unique(cells[due]))
 
     def scan(self, batch: Batch, queries: Array) -> None:
+        if len(self._atlas.chart.table):
+            batch.effort.heeded = True
+        else:
+            batch = replace(batch, effort=Effort())
         points = self._frame.queries(np.asarray(batch.vectors))
         probes = new_probes(points, self._frame.shape)
         walk = new_walk(self._tile, 0, probes, batch.pairs)

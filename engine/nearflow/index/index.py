@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nearflow.index import loose
-from nearflow.index.batch import opened
+from nearflow.index.batch import Effort, opened
 from nearflow.index.brief import answer_brief, is_brief
 from nearflow.index.narrow import answer_narrow
 from nearflow.index.pilot import piloted, wants_pilot
@@ -127,13 +127,14 @@ class Index:
             starts = range(0, count, step)
             return joined([self.search(part_of(queries, start, min(start + step, count))) for start in starts])
         if not self._audit:
-            exact = partial(self._pass, waiting=np.arange(count), effort=math.inf)
+            exact = partial(self._pass, waiting=np.arange(count), effort=Effort())
             if self._finder and wants_pilot(queries, self.size):
                 return piloted(exact, queries, self.size)
             return exact(queries)
-        found = self._pass(queries, np.arange(count), self._audit.effort)
-        if self._finder and len(chosen := self._audit.choose(count, len(self._rows))):
-            self._audit.record(found, self._pass(queries, chosen, math.inf), chosen)
+        effort = Effort(self._audit.effort)
+        found = self._pass(queries, np.arange(count), effort)
+        if effort.heeded and len(chosen := self._audit.choose(count, len(self._rows))):
+            self._audit.record(found, self._pass(queries, chosen, Effort()), chosen)
         return found
 
     def matches(self, vectors: Vectors, at: Array | None = None, spaces: Array | None = None) -> Found:
@@ -167,11 +168,13 @@ class Index:
     def _pass_length(self, queries: Queries) -> int:
         if self._rows.standing:
             return _MOST_QUERIES
+        if self._audit and self._audit.descending:
+            return 4 * _FEWEST_QUERIES
         filled = queries.k if queries.radii is None else queries.k * (queries.radii == np.inf)
         entries = np.minimum(filled, self.size).mean()
         return int(np.clip(_PASS_ENTRIES / max(entries, 1), _FEWEST_QUERIES, _MOST_QUERIES))
 
-    def _pass(self, queries: Queries, waiting: Array, effort: float) -> Found:
+    def _pass(self, queries: Queries, waiting: Array, effort: Effort) -> Found:
         """Answer the queries with these numbers, and the others with nothing."""
         with opened(queries, self._rows, *self._call, self._floor, effort) as batch:
             if queries.mask_of is not None:

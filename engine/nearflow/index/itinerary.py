@@ -50,14 +50,14 @@ def trusts(batch: Batch) -> Array:
     Tails and rounding errors are seldom parallel, so an approximate search counts on only a part of their product. Not
     so under a radius, which may well be there to find near copies, whose tails are.
     """
-    return np.where(batch.search.bounds < math.inf, 1.0, min(_LEAST_TRUST + batch.effort, 1.0))
+    return np.where(batch.search.bounds < math.inf, 1.0, min(_LEAST_TRUST + batch.effort.level, 1.0))
 
 
 def scan(batch: Batch, queries: Array, walk: Walk, links: Links, chart: Chart, coding: Coding, bodies: Array) -> None:
     groups, count = len(chart.table), len(queries)
     gaps, needs = np.empty(groups * GROUP, np.float32), np.empty((count, groups), np.uint16)
     visitors, counts = np.empty((GROUP, count), np.int64), np.empty(GROUP, np.int64)
-    trip = Trip(coding, bodies, batch.effort, trusts(batch), new_scores(), gaps, needs, visitors, counts)
+    trip = Trip(coding, bodies, batch.effort.level, trusts(batch), new_scores(), gaps, needs, visitors, counts)
     _scan(batch.search, walk, links, chart, trip, queries, batch.places)
 
 
