@@ -1,6 +1,6 @@
 """The first stage: records as they arrived become events, each either well formed or rejected."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -45,6 +45,14 @@ class Decoded:
     events: list[list[Event]]  # For each part.
 
 
+def _records(part: Part) -> Sequence[Record]:
+    if part.records is not None:
+        return part.records
+    if not part.columns:
+        return [b"{}"] * len(part)
+    return [dict(zip(part.columns, row, strict=True)) for row in zip(*part.columns.values(), strict=True)]
+
+
 def _record(part: Part, row: int) -> Record:
     if part.records is not None:
         return part.records[row]
@@ -87,16 +95,13 @@ class Decoder:
     def _part(self, part: Part) -> list[Event]:
         if part.guessed:
             self._check_order(part)
-        records: Iterable[Record]
-        if part.records is not None:
-            records = part.records
-        elif part.columns:
-            records = (dict(zip(part.columns, row, strict=True)) for row in zip(*part.columns.values(), strict=True))
+        records = _records(part)
+        if part.vectors is not None and self._options.clock == "event" and {*map(type, records)} == {bytes}:
+            # Beside a matrix, the rest of each event is often the same text.
+            alike = {record: self._event(part, 0, record) for record in set(records)}
+            events = list(map(replace, map(alike.__getitem__, records)))
         else:
-            records = [{}] * (min(1, len(part)) if part.stamps is None else len(part))
-        events = [self._event(part, row, record) for row, record in enumerate(records)]
-        # Bare vectors make events that differ in nothing else.
-        events += map(replace, events * (len(part) - len(events)))
+            events = [self._event(part, row, record) for row, record in enumerate(records)]
         if part.vectors is not None:
             self._attach(events, part.vectors)
         return events

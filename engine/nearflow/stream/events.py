@@ -32,7 +32,11 @@ class Search(Struct, omit_defaults=True):
 
     @property
     def reads_attributes(self) -> bool:
-        return any(name is not None for name in (self.group_by, self.include, self.vote, self.average))
+        return not (self.group_by is self.include is self.vote is self.average is None)
+
+    @property
+    def shapes_result(self) -> bool:
+        return self.open_ended or self.diversity is not None or self.reads_attributes
 
 
 class Event(Struct, omit_defaults=True, gc=False):

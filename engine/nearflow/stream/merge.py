@@ -61,7 +61,7 @@ class Merge:
                 query = queries.get(place, -1)
                 neighbors = found[ends[query] : ends[query + 1]] if query >= 0 else []
                 result = Result(event.seq, event.id, neighbors, event.key, event.given_time)
-                if event.search is not None:
+                if event.search is not None and event.search.shapes_result:
                     results.shape(result, event, event.search, nearest if query >= 0 else None, query, self._options)
                     neighbors = result.neighbors
                 outputs.append(result)

@@ -51,7 +51,10 @@ class Replica:
         queries = Queries(asked.vectors, asked.k, asked.at, asked.spaces)
         if not asked.lookups:
             return self.index.search(queries)
-        wheres = {n: filters.parse(each.search.where) for n, each in asked.lookups.items() if each.search.where}
+        # Events that were decoded from one text share their options.
+        searches = {id(each.search): each.search for each in asked.lookups.values()}
+        parsed = {shared: filters.parse(search.where) for shared, search in searches.items() if search.where}
+        wheres = {n: parsed[id(each.search)] for n, each in asked.lookups.items() if each.search.where}
         found = [
             self.index.search(self._with_options(queries, part, asked.lookups, wheres))
             for part in self._parts(asked, wheres)
