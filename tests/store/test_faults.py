@@ -86,7 +86,8 @@ def test_an_output_that_is_ahead_of_the_server_is_refused(server, collection, tm
 
 
 def test_an_emptied_server_stops_the_run(server, collection):
-    with failing(collection, "is gone"):
+    # A run that is still loading misses its state first.
+    with failing(collection, "is gone|state was deleted"):
         server.client.flushall()
 
 
