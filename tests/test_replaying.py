@@ -30,8 +30,9 @@ def test_a_matrix_is_searched_against_a_reference_whose_covariance_is_estimated(
 
 def test_workers_that_are_taken_on_as_the_set_grows_change_no_answer(monkeypatch):
     monkeypatch.setattr("nearflow.dataflow.cluster.cores", lambda: 3)
+    monkeypatch.setattr("nearflow.stream.route._ITEMS_A_WORKER", 2000)
     events = [{"vector": [n * 7919 % 1000]} if n % 50 else {"op": "query", "like": ["#1"]} for n in range(5000)]
-    assert list(nearflow.replay(events, batch_size=90)) == list(nearflow.replay(events, workers=1))
+    assert list(nearflow.replay(events, batch_size=400)) == list(nearflow.replay(events, workers=1))
 
 
 def test_an_endless_iterator_can_be_left_and_may_reuse_its_buffer():

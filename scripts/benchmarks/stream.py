@@ -26,10 +26,10 @@ def _title(name: str) -> str:
 
 
 @cache
-def _rate(name: str, workers: int = CORES, process_count: int = 1) -> float:
+def _rate(name: str, *options: object) -> float:
     job = _job(name)
     with processes.scratch() as folder:
-        run = durable(*job.as_npy(folder), "--window", job.window, "--workers", workers, "--processes", process_count)
+        run = durable(*job.as_npy(folder), "--window", job.window, *options)
     job.check(run.outputs)
     return run.rate
 
@@ -74,12 +74,13 @@ def bench_vector_set_sift() -> Iterator[Figure]:
 
 
 def bench_workers() -> Iterator[Figure]:
-    two, one = _rate("sift", workers=2), _rate("sift", workers=1)
+    two, one = _rate("sift", "--workers", 2), _rate("sift", "--workers", 1)
     yield Figure(f"{_title('sift')}, two workers", two, "events/s", one, "one worker", at_least=1.7)
+    yield Figure(f"{_title('sift')}, default workers", _rate("sift"), "events/s", one, "one worker")
 
 
 def bench_processes() -> Iterator[Figure]:
-    two, one = _rate("sift", workers=1, process_count=2), _rate("sift", workers=1)
+    two, one = _rate("sift", "--workers", 1, "--processes", 2), _rate("sift", "--workers", 1)
     yield Figure(f"{_title('sift')}, two processes", two, "events/s", one, "one process", at_least=1.6)
 
 

@@ -75,6 +75,8 @@ def _run(argv: Sequence[str] | None) -> int:
     options = Options.of(**values)
     # A stream makes many objects and hardly a cycle, and a full collection stalls every lookup for tens of ms.
     gc.set_threshold(50_000, 20, 20)
+    # A scan takes Python's lock many times a batch, and by default waits 5 ms for it each time.
+    sys.setswitchinterval(0.0005)
     # Each command's module has `main(arguments, options)`, and loads only now, which keeps `--help` quick.
     status: int = import_module(f"nearflow.cli.{arguments.command}").main(arguments, options)
     return status

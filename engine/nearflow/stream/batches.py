@@ -111,6 +111,7 @@ class Work:
     asked: Asked | None
     watches: Sequence[Watch]
     ended: Mapping[int, int]
+    threads: int  # That may share its queries.
 
 
 class Move(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 from nearflow.index import Index, filters
 from nearflow.index.attributes import Attributes
 from nearflow.index.queries import Found, Queries, joined, part_of
+from nearflow.index.sharing import search_shared
 from nearflow.options import Options
 from nearflow.stream.batches import Asked, Lookup, Writes
 from nearflow.stream.births import Births
@@ -47,16 +48,16 @@ class Replica:
             self.ids = self.ids[old]
             self.attributes.renumber(old)
 
-    def search(self, asked: Asked) -> Found:
+    def search(self, asked: Asked, threads: int = 1) -> Found:
         queries = Queries(asked.vectors, asked.k, asked.at, asked.spaces)
         if not asked.lookups:
-            return self.index.search(queries)
+            return search_shared(self.index, queries, threads)
         # Events that were decoded from one text share their options.
         searches = {id(each.search): each.search for each in asked.lookups.values()}
         parsed = {shared: filters.parse(search.where) for shared, search in searches.items() if search.where}
         wheres = {n: parsed[id(each.search)] for n, each in asked.lookups.items() if each.search.where}
         found = [
-            self.index.search(self._with_options(queries, part, asked.lookups, wheres))
+            search_shared(self.index, self._with_options(queries, part, asked.lookups, wheres), threads)
             for part in self._parts(asked, wheres)
         ]
         return joined(found)

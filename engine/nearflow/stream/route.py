@@ -7,7 +7,8 @@ from nearflow.stream.batches import Asked, Batch, Work, Write, Writes
 from nearflow.stream.events import Event
 from nearflow.stream.packing import Packing
 
-_ITEMS_A_WORKER = 2048
+# A stream on a window comes in long batches, whose queries threads can share. A single lookup gains only from shards.
+_ITEMS_A_WORKER, _WINDOWED = 2**15, 8
 POOL = 5  # `diversity` chooses among this many times k.
 
 
@@ -19,31 +20,44 @@ def wanted(event: Event) -> int:
 
 
 class Router:
-    """Unless the user has set their number, workers are taken on as the set grows: each one adds to a lookup's time.
+    """Unless the user has set their number, workers are taken on as the set grows, and lend their cores until then.
 
+    Each worker that holds items sketches every query and fills a list for it, which on a small set is most of the work.
     An item stays where it was put. No answer depends on where that is, since every worker hears of every death.
     """
 
     def __init__(self, options: Options, workers: int) -> None:
-        self._packing, self._shards = Packing(options.vectors, options.dtype), options.shards
-        self._most, self._items = min(workers, options.shards), 0
+        self._packing, self._shards, self._workers = Packing(options.vectors, options.dtype), options.shards, workers
+        self._share = _ITEMS_A_WORKER * (_WINDOWED if options.window or options.ttl else 1)
+        self._items = self._owed = 0
         self._owner = [0] * options.shards
         if options.workers or options.processes > 1 or options.peers:
             self._employ(workers)
 
-    def _employ(self, workers: int) -> None:
-        workers = min(workers, self._most)
-        if workers > self._owner[-1] + 1:
+    def _employ(self, workers: int) -> bool:
+        workers = min(workers, self._workers, self._shards)
+        more = workers > self._owner[-1] + 1
+        if more:
             self._owner = [shard * workers // self._shards for shard in range(self._shards)]
+        return more
+
+    def _owned(self, batch: Batch) -> list[list[Write]]:
+        self._items += len(batch.writes) - len(batch.deaths)
+        if batch.watches:  # A worker that came later would have missed them.
+            self._employ(self._workers)
+        elif self._employ(1 + self._items // self._share):
+            self._owed = self._share
+        owned: list[list[Write]] = [[] for _ in range(self._owner[-1] + 1)]
+        if self._owed > 0:  # The newest worker takes every write until it has its share.
+            self._owed -= len(batch.writes)
+            return [*owned[:-1], batch.writes]
+        for write in batch.writes:
+            owned[self._owner[write.shard]].append(write)
+        return owned
 
     def route(self, batch: Batch) -> list[Work]:
         """The work of each of the first so many workers: never fewer than before."""
-        self._items += len(batch.writes) - len(batch.deaths)
-        # A worker that came later would have missed the watches.
-        self._employ(self._most if batch.watches else 1 + self._items // _ITEMS_A_WORKER)
-        owned: list[list[Write]] = [[] for _ in range(self._owner[-1] + 1)]
-        for write in batch.writes:
-            owned[self._owner[write.shard]].append(write)
+        owned = self._owned(batch)
         deaths = len(batch.deaths)
         dead, died = np.fromiter(batch.deaths, np.int64, deaths), np.fromiter(batch.deaths.values(), np.int64, deaths)
         asked = self._asked(batch) if batch.asking else None
@@ -58,6 +72,7 @@ class Router:
                 asked,
                 batch.watches,
                 batch.ended,
+                self._workers // len(owned),
             )
             for writes in owned
         ]

@@ -68,7 +68,7 @@ class Shard:
         if asked is not None:
             if fetched:
                 asked, partial.faults = examples.resolved(asked, fetched, self._options)
-            partial.nearest = self._nearest(self._replica_for(work), asked)
+            partial.nearest = self._nearest(self._replica_for(work), asked, work.threads)
         if work.watches and self._watching is None:
             self._watching = Watching(self._options, work.dim, self._replica_for(work))
         if self._watching is not None:
@@ -78,8 +78,8 @@ class Shard:
             partial.recall = self._replica.index.measured_recall
         return partial
 
-    def _nearest(self, replica: Replica, asked: Asked) -> Nearest:
-        found = replica.search(asked)
+    def _nearest(self, replica: Replica, asked: Asked, threads: int) -> Nearest:
+        found = replica.search(asked, threads)
         rows: Array = found.rows
         searches = {number: lookup.search for number, lookup in asked.lookups.items()}
         return Nearest(
