@@ -32,7 +32,7 @@ class Search(Struct, omit_defaults=True):
 
     @property
     def reads_attributes(self) -> bool:
-        return not (self.group_by is self.include is self.vote is self.average is None)
+        return (self.group_by, self.include, self.vote, self.average) != (None, None, None, None)
 
     @property
     def shapes_result(self) -> bool:
