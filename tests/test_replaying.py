@@ -32,6 +32,7 @@ def test_workers_that_are_taken_on_as_the_set_grows_change_no_answer(monkeypatch
     monkeypatch.setattr("nearflow.dataflow.cluster.cores", lambda: 3)
     monkeypatch.setattr("nearflow.stream.route._ITEMS_A_WORKER", 2000)
     events = [{"vector": [n * 7919 % 1000]} if n % 50 else {"op": "query", "like": ["#1"]} for n in range(5000)]
+    events[3:5] = [{"op": "watch", "id": n, "vector": [7], rule: 3} for n, rule in enumerate(["k", "radius"])]
     assert list(nearflow.replay(events, batch_size=400)) == list(nearflow.replay(events, workers=1))
 
 

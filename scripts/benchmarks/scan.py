@@ -9,7 +9,7 @@ from scipy.special import rel_entr
 
 from nearflow import metrics
 from nearflow.index import Index
-from nearflow.index.queries import Queries
+from nearflow.index.queries import Queries, matching
 from scripts.benchmarks.harness import data, exact
 from scripts.benchmarks.harness.figure import Figure
 from scripts.benchmarks.harness.flat import faiss, flat_search
@@ -144,13 +144,16 @@ def bench_radius_watches() -> Iterator[Figure]:
     radius = float(np.median(truth.min(axis=1)))
     index = Index(metrics.get("euclidean"), "dense", watches.shape[1], np.float32, standing=True)
     index.add(watches, np.arange(len(watches)), radii=np.full(len(watches), radius))
-    found = index.matches(events)
+    found = index.search(matching(events))
     for line, rows in zip(truth, np.split(found.rows, found.offsets[1:]), strict=False):
         np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(line <= radius))
     flat = faiss.IndexFlatL2(watches.shape[1])
     flat.add(watches)
     faiss.cvar.distance_compute_blas_threshold = 0
-    rate = rates({"ours": index.matches, "faiss": lambda batch: flat.range_search(batch, radius**2)}, events)
+    rate = rates(
+        {"ours": lambda part: index.search(matching(part)), "faiss": lambda batch: flat.range_search(batch, radius**2)},
+        events,
+    )
     yield Figure(
         "Index of 100,000 radius watches on sift", rate["ours"], "events/s", rate["faiss"], "Faiss range_search", 2
     )

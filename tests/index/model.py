@@ -8,7 +8,7 @@ from numba import cfunc, types
 
 from nearflow.index import Index
 from nearflow.index.native import call, pointer
-from nearflow.index.queries import NEVER, Queries
+from nearflow.index.queries import NEVER, Queries, matching
 from nearflow.metrics.kernels import Kernel
 from nearflow.vectors import offsets_of, stack
 
@@ -75,7 +75,7 @@ class Checked:
 
     def check(self, queries):
         if self.standing:
-            found = self.index.matches(queries.vectors, queries.at, queries.spaces)
+            found = self.index.search(matching(queries.vectors, queries.at, queries.spaces))
         else:
             found = self.index.search(queries)
         for q, distances in enumerate(self.distances(queries.vectors)):

@@ -17,7 +17,7 @@ from nearflow.index.batch import Effort, opened
 from nearflow.index.brief import answer_brief, is_brief
 from nearflow.index.narrow import answer_narrow
 from nearflow.index.pilot import piloted, wants_pilot
-from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
+from nearflow.index.queries import Found, Queries, joined, part_of
 from nearflow.index.recall import Audit
 from nearflow.index.rows import Rows
 from nearflow.index.screen import Finder
@@ -34,7 +34,7 @@ class Index:
     """One thread may change it at a time. While none does, any number may search.
 
     `dim` is None for sparse vectors, and counts bits for bits. With `standing`, the rows are watches: each is the query
-    side of the metric and has a radius, and `matches` takes the place of `search`.
+    side of the metric and has a radius, and the queries come from `matching`.
     """
 
     def __init__(
@@ -136,10 +136,6 @@ class Index:
         if effort.heeded and len(chosen := self._audit.choose(count, len(self._rows))):
             self._audit.record(found, self._pass(queries, chosen, Effort()), chosen)
         return found
-
-    def matches(self, vectors: Vectors, at: Array | None = None, spaces: Array | None = None) -> Found:
-        """For each vector, the standing rows that have it within their radius."""
-        return self.search(Queries(vectors, np.full(len(vectors), NEVER), at, spaces))
 
     def _admit(self, rows: Array) -> None:
         if self._loose.insert(rows, self._rows.places[rows].astype(np.int64)) >= self._ripe:

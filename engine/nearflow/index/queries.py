@@ -37,6 +37,11 @@ class Found:
     rows: Array  # int64
 
 
+def matching(vectors: Vectors, at: Array | None = None, spaces: Array | None = None) -> Queries:
+    """Asks a standing index, for each vector, for all the rows that have it within their radius."""
+    return Queries(vectors, np.full(len(vectors), NEVER), at, spaces)
+
+
 def part_of(queries: Queries, start: int, end: int) -> Queries:
     columns = {name: getattr(queries, name) for name in ("k", "at", "spaces", "radii", "mask_of", "group_of")}
     return replace(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearflow.options import Options
-from nearflow.stream.batches import Asked, Batch, Work, Write, Writes
+from nearflow.stream.batches import Asked, Batch, Watch, Work, Write, Writes
 from nearflow.stream.events import Event
 from nearflow.stream.packing import Packing
 
@@ -30,6 +30,7 @@ class Router:
         self._packing, self._shards, self._workers = Packing(options.vectors, options.dtype), options.shards, workers
         self._share = _ITEMS_A_WORKER * (_WINDOWED if options.window or options.ttl else 1)
         self._items = self._owed = 0
+        self._watches: dict[int, Watch] = {}
         self._owner = [0] * options.shards
         if options.workers or options.processes > 1 or options.peers:
             self._employ(workers)
@@ -43,9 +44,7 @@ class Router:
 
     def _owned(self, batch: Batch) -> list[list[Write]]:
         self._items += len(batch.writes) - len(batch.deaths)
-        if batch.watches:  # A worker that came later would have missed them.
-            self._employ(self._workers)
-        elif self._employ(1 + self._items // self._share):
+        if self._employ(1 + self._items // self._share):
             self._owed = self._share
         owned: list[list[Write]] = [[] for _ in range(self._owner[-1] + 1)]
         if self._owed > 0:  # The newest worker takes every write until it has its share.
@@ -57,7 +56,12 @@ class Router:
 
     def route(self, batch: Batch) -> list[Work]:
         """The work of each of the first so many workers: never fewer than before."""
-        owned = self._owned(batch)
+        known, owned = self._owner[-1] + 1, self._owned(batch)
+        # A worker that is taken on now must hear of the watches that it has missed.
+        every_watch = [*self._watches.values(), *batch.watches] if len(owned) > known else ()
+        self._watches.update((watch.born, watch) for watch in batch.watches)
+        for born in batch.ended:
+            del self._watches[born]
         deaths = len(batch.deaths)
         dead, died = np.fromiter(batch.deaths, np.int64, deaths), np.fromiter(batch.deaths.values(), np.int64, deaths)
         asked = self._asked(batch) if batch.asking else None
@@ -70,11 +74,11 @@ class Router:
                 dead,
                 died,
                 asked,
-                batch.watches,
+                batch.watches if worker < known else every_watch,
                 batch.ended,
                 self._workers // len(owned),
             )
-            for writes in owned
+            for worker, writes in enumerate(owned)
         ]
 
     def _writes(self, writes: list[Write], dim: int | None) -> Writes:

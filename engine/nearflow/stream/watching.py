@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearflow.index import Index, filters
+from nearflow.index.queries import matching
+from nearflow.index.sharing import search_shared
 from nearflow.options import Options
 from nearflow.stream.batches import Asked, Lookup, Match, Move, Watch, Work, Writes
 from nearflow.stream.candidates import Candidates, Shortlist
@@ -44,7 +46,7 @@ class Watching:
             self._index.kill(np.array(rows), np.array(list(work.ended.values())))
         deaths = dict(zip(work.dead.tolist(), work.died.tolist(), strict=True)) if self._top_k else {}
         self._fill(self._candidates.begin(deaths) + new, min(work.start, work.end - 1))
-        matches = self._show(work.writes) if work.writes is not None and self._watches else []
+        matches = self._show(work.writes, work.threads) if work.writes is not None and self._watches else []
         self._end(work)
         return matches, self._candidates.moves
 
@@ -119,7 +121,7 @@ class Watching:
             rows = np.array([self._watches[each.watch].row for each in shortlists])
             self._index.set_radii(rows, np.array([each.radius for each in shortlists]))
 
-    def _show(self, writes: Writes) -> list[Match]:
+    def _show(self, writes: Writes, threads: int) -> list[Match]:
         matches: list[Match] = []
         start, count = 0, len(writes.born)
         # A shortlist with no bound takes every write, and its first bounds are loose: let them tighten on few writes.
@@ -127,7 +129,7 @@ class Watching:
         while start < count:
             part = np.arange(start, min(count, start + min(start + step, 1 + _PAIRS // (1 + len(self._unbounded)))))
             vectors = writes.vectors if len(part) == count else writes.vectors[part]
-            found = self._index.matches(vectors, writes.born[part], writes.spaces[part])
+            found = search_shared(self._index, matching(vectors, writes.born[part], writes.spaces[part]), threads)
             written = np.repeat(part, np.diff(found.offsets))
             pairs = written, self._index.born[found.rows], found.distances
             if self._filtered and len(written):
