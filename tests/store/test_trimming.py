@@ -60,7 +60,14 @@ def test_input_that_is_not_committed_stays(connection):
 
 def test_committed_input_is_bounded_in_bytes(connection):
     keys = connection.keys
-    fill(connection, keys.events, 30, "x" * 100_000)
+    fill(connection, keys.events, 30, "x" * 50_000)
     connection.client.hset(keys.control, cursor_field("stream"), "28-0 28")
     assert len(left(connection, keys.events, 1000, 10**7)) == 30
     assert left(connection, keys.events, 1000, 10**6) == [28, 29, 30]
+
+
+def test_a_committed_bulk_entry_does_not_stay_at_the_head(connection):
+    keys = connection.keys
+    fill(connection, keys.events, 3, "x" * 100_000)
+    connection.client.hset(keys.control, cursor_field("stream"), "2-0 2")
+    assert left(connection, keys.events, 1000) == [2, 3]

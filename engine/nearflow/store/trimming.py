@@ -38,7 +38,12 @@ local cursor = redis.call('HGET', KEYS[1], 'cursor:stream')
 if not cursor then return end
 -- A sample settles it for a long backlog; an exact count walks the whole stream.
 local function heavy(samples) return (redis.call('MEMORY', 'USAGE', KEYS[2], 'SAMPLES', samples) or 0) > bytes end
-trim(KEYS[2], (heavy(5) or heavy(0)) and 0 or keep, cursor:match('%S+'))
+-- Each read of the stream copies its first entry (backlog.py). One of a bulk load would add a millisecond to a lookup.
+local function starts_bulky()
+  local first = redis.call('XRANGE', KEYS[2], '-', '+', 'COUNT', 1)[1]
+  return first and #table.concat(first[2]) > 65536
+end
+trim(KEYS[2], (heavy(5) or heavy(0) or starts_bulky()) and 0 or keep, cursor:match('%S+'))
 """
 
 
