@@ -36,6 +36,25 @@ def test_workers_that_are_taken_on_as_the_set_grows_change_no_answer(monkeypatch
     assert list(nearflow.replay(events, batch_size=400)) == list(nearflow.replay(events, workers=1))
 
 
+@pytest.mark.parametrize("window", [60, 1500])
+@pytest.mark.parametrize(
+    ("kind", "metric"), [("dense", "cosine"), ("dense", "manhattan"), ("sparse", "cosine"), ("bits", "tanimoto")]
+)
+def test_threads_that_share_a_batch_change_no_answer(monkeypatch, kind, metric, window):
+    monkeypatch.setattr("nearflow.dataflow.cluster.cores", lambda: 4)
+    rng = random.Random(0)
+    vectors = {
+        "dense": lambda: [rng.random() for _ in range(20)],
+        "sparse": lambda: {str(rng.randrange(200)): rng.random() for _ in range(6)},
+        "bits": lambda: rng.randbytes(16).hex(),
+    }[kind]
+    events = [{"op": "watch", "id": n, "vector": vectors(), "radius": 0.1} for n in range(600)]
+    searches = [{}, {}, {"where": {"n": {"$gt": 2}}}, {"group_by": "n"}, {"exclude": ["#700"]}]
+    events += [{"vector": vectors(), "n": rng.randrange(9), **rng.choice(searches)} for _ in range(5000)]
+    options = {"vectors": kind, "metric": metric, "window": window}
+    assert list(nearflow.replay(events, **options)) == list(nearflow.replay(events, workers=1, **options))
+
+
 def test_an_endless_iterator_can_be_left_and_may_reuse_its_buffer():
     def events():
         event = {"vector": np.zeros(1)}
