@@ -124,3 +124,11 @@ def test_an_export_loads_back_as_the_same_collection(options, vectors):
     probes = [{"id": "p", "key": "k", "vector": vectors[1], "time": t, "include": ["n"], "n": 5} for t in (9, 9.5, 14)]
     outputs = [[each.to_dict() | {"seq": 0} for each in driver.send(*probes)] for driver in (first, second)]
     assert outputs[0] == outputs[1] and {each["type"] for each in outputs[0]} == {"result", "alert", "update"}
+
+
+def test_an_event_without_an_id_does_not_replace_a_loaded_item_that_bears_its_seq():
+    first, second = Driver(window=1), Driver()
+    first.send({"vector": [0]}, {"vector": [1]})
+    second.send(*snapshot.events(first.snapshots(), first.options), reference=True)
+    (result,) = second.send({"vector": [5]})
+    assert (result.id, ids(result), len(second.items)) == ("#1.1", ["#1"], 2)

@@ -57,6 +57,9 @@ class Catalog:
 
     def write(self, event: Event, born: int, replaced_at: int, clock: int) -> None:
         keyed, id, window = self._set_of(event.key), event.id, self._window
+        # A made-up id must replace no one's item, and one loaded from an export may bear the same seq.
+        if id in keyed.items and id == f"#{event.seq}":
+            id = event.id = next(free for n in count(1) if (free := f"#{event.seq}.{n}") not in keyed.items)
         if id in keyed.items:
             self.batch.deaths[keyed.items[id]] = replaced_at
         else:
