@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import redis
@@ -17,9 +17,6 @@ from nearflow.options import Options
 from nearflow.store.binary import OLDEST_MAJOR
 from nearflow.store.embedded import Embedded
 from nearflow.store.keys import Keys
-
-if TYPE_CHECKING:
-    import redis.asyncio
 
 # All that redis-py raises.
 FAULTS = (redis.RedisError, RedisClusterException)
@@ -55,15 +52,6 @@ class Connection:
         except BaseException:
             self._let_go()
             raise
-
-    def async_client(self) -> "redis.asyncio.Redis":
-        """A new asyncio client with the same settings. Its owner calls `aclose` before this connection closes."""
-        import redis.asyncio
-        from redis.asyncio.retry import Retry as AsyncRetry
-
-        kind = redis.asyncio.RedisCluster if self.cluster else redis.asyncio.Redis
-        client = kind.from_url(self.url, retry=AsyncRetry(NoBackoff(), 0), max_connections=2**16, **_SETTINGS)
-        return cast("redis.asyncio.Redis", client)
 
     def engine_alive(self) -> bool:
         return bool(self.client.exists(self.keys.engine))
