@@ -37,7 +37,7 @@ class Sequencer:
 
     def _begin(self, state: Mapping[bytes, bytes]) -> None:
         options = self._options
-        self._counters = next((each for _, _, each in stored.COUNTERS.read(state)), stored.Counters())
+        self._counters = stored.counters_in(state)
         self._counters.dim = self._counters.dim or options.dim or options.metric.dim
         self._timeline = Timeline(options, self._counters, self._durable)
         self._waiting = Waiting(microseconds(options.max_delay) if options.max_delay else 0, self._counters.marks)
@@ -45,7 +45,7 @@ class Sequencer:
             self._waiting.restore(event)
         for key, _, writes in stored.WRITES.read(state):
             self._timeline.catalog.restore_writes(key, writes)
-        self._stored_watches = [watch for _, _, watch in stored.WATCHES.read(state)]
+        self._stored_watches = stored.watches_in(state)
 
     def sequence(self, decoded: Decoded) -> list[Batch]:
         """The batches of one chunk. The last one closes it."""
@@ -78,7 +78,7 @@ class Sequencer:
 
     def _restore_watches(self) -> None:
         """After the items, and in a batch with no events, so that the lists that they start from cause no update."""
-        for watch in sorted(self._stored_watches, key=lambda watch: watch.born):
+        for watch in self._stored_watches:
             self._timeline.catalog.watch(watch.event, watch.born)
         self._stored_watches = []
         self._timeline.cut()

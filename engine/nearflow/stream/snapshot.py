@@ -20,8 +20,8 @@ def events(snapshots: Iterable[Snapshot], options: Options) -> Iterator[bytes]:
     for snapshot in snapshots:
         state |= snapshot.state
         items |= {field: stored.decode_item(value) for field, value in snapshot.items.items()}
-    counters = next((each for _, _, each in stored.COUNTERS.read(state)), stored.Counters())
-    watches = sorted((watch for _, _, watch in stored.WATCHES.read(state)), key=lambda watch: watch.born)
+    counters = stored.counters_in(state)
+    watches = stored.watches_in(state)
     every = [
         *_items(items),
         *([Event(TICK, time=counters.clock)] if counters.clock != NO_TIME else []),

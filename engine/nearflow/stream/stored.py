@@ -77,3 +77,12 @@ WAITING = Section("waiting", Event)  # By seq.
 WATCHES = Section("watch", Watch)  # By born.
 SILENCES = Section("silent", int)  # By a watch's born: the end of its cooldown.
 DISTANCES = Section("distances", list[float])  # By key and page, under --alert-quantile.
+
+
+def counters_in(state: Mapping[bytes, bytes]) -> Counters:
+    return next((each for _, _, each in COUNTERS.read(state)), Counters())
+
+
+def watches_in(state: Mapping[bytes, bytes]) -> list[Watch]:
+    """In the order in which they were set."""
+    return sorted((watch for _, _, watch in WATCHES.read(state)), key=lambda watch: watch.born)
