@@ -29,15 +29,6 @@ def spans(starts: Array, lengths: Array) -> Array:
     return indices
 
 
-def lengthened(array: Array, length: int, fill: Any) -> Array:
-    """A column with at least `length` entries: the same one, or a copy with room to spare."""
-    if length <= len(array):
-        return array
-    longer = np.full(length + length // 4, fill, array.dtype)
-    longer[: len(array)] = array
-    return longer
-
-
 @dataclass(frozen=True, slots=True)
 class Sparse:
     """Row i holds entries `offsets[i] : offsets[i + 1]`, in ascending order of feature, none of them zero."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from nearflow.index.column import Column
 from nearflow.index.filters import All, AnyOf, Filter, Not
-from nearflow.vectors import Array, lengthened
+from nearflow.index.memory import lengthened
+from nearflow.vectors import Array
 
 _COLUMNS = 32  # Always kept; more are while they fit in the bytes below.
 _COLUMN_BYTES = 256 * 2**20

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from nearflow.index.filters import ORDERINGS, Among, Exists, Ordered, identity, is_number
-from nearflow.vectors import Array, lengthened
+from nearflow.index.memory import lengthened
+from nearflow.vectors import Array
 
 MISSING = -1
 _EXACT = 2**53  # Integers up to this are floats too.

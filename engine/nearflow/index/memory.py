@@ -13,7 +13,7 @@ _PIECE = 2**21  # A huge page.
 _OVERREAD = 64  # A SIMD load may run this far past the last entry.
 
 
-def lengthened(array: Array, length: int, fill: int = 0) -> Array:
+def lengthened(array: Array, length: int, fill: Any = 0) -> Array:
     """The array if it has at least `length` entries, else a copy with these and an eighth more."""
     if len(array) >= length:
         return array

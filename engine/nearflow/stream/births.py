@@ -3,7 +3,8 @@
 import numpy as np
 
 from nearflow.index import Index
-from nearflow.vectors import Array, lengthened
+from nearflow.index.memory import lengthened
+from nearflow.vectors import Array
 
 
 class Births:

@@ -9,12 +9,13 @@ import numpy as np
 
 from nearflow.index import Index, filters
 from nearflow.index.attributes import Attributes
+from nearflow.index.memory import lengthened
 from nearflow.index.queries import Found, Queries, joined, part_of
 from nearflow.index.sharing import search_shared
 from nearflow.options import Options
 from nearflow.stream.batches import Asked, Lookup, Writes
 from nearflow.stream.births import Births
-from nearflow.vectors import Array, lengthened, offsets_of
+from nearflow.vectors import Array, offsets_of
 
 _MASK_BYTES = 64 * 2**20
 _GROUPINGS = 8
@@ -28,13 +29,12 @@ class Replica:
         self.ids = np.empty(0, object)
         self.attributes = Attributes()
 
-    def add(self, writes: Writes, in_order: bool) -> Array:
+    def add(self, writes: Writes, in_order: bool) -> None:
         rows = self.index.add(writes.vectors, writes.born, writes.spaces)
         self.births.add(writes.born, rows, in_order)
         self.ids = lengthened(self.ids, self.index.size, None)
         self.ids[rows] = writes.ids
         self.attributes.put(rows, writes.attrs, self.index.size)
-        return rows
 
     def kill(self, born: Array, died: Array) -> None:
         here, rows = self.births.find(born)
