@@ -7,7 +7,7 @@ import numpy as np
 from numba import cfunc, types
 
 from nearflow.index import Index
-from nearflow.index.native import call, pointer
+from nearflow.index.machine.native import call, pointer
 from nearflow.index.queries import NEVER, Queries, matching
 from nearflow.metrics.kernels import Kernel
 from nearflow.vectors import offsets_of, stack

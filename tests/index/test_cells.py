@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nearflow import metrics
-from nearflow.index import Index, frame, tuning
+from nearflow.index import Index
+from nearflow.index.dot import frame, tuning
 from nearflow.index.queries import NEVER, Queries
 from tests.index.model import Checked, churn, counting, some_distances
 

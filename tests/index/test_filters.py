@@ -5,8 +5,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from nearflow.index import filters
-from nearflow.index.attributes import Attributes
+from nearflow.index.filtering import filters
+from nearflow.index.filtering.attributes import Attributes
 
 SCALARS = [0, 1, 1.0, 2.5, -3, 2**53, 2**53 + 1, 10**30, 1e18, 10**18, True, False, "", "1", "a", "b", "é"]
 COMPARISONS = {"$eq": operator.eq, "$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -51,7 +51,7 @@ def random_attrs(rng):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_masks_follow_the_rows_as_they_are_written_reused_and_renumbered(seed, monkeypatch):
-    monkeypatch.setattr("nearflow.index.column._UNSORTED", 8)
+    monkeypatch.setattr("nearflow.index.filtering.column._UNSORTED", 8)
     rng = random.Random(seed)
     attributes, items, wheres = Attributes(), [], [random_filter(rng) for _ in range(60)]
     for _ in range(150):

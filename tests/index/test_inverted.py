@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from nearflow import metrics
-from nearflow.index import Index, inverted
+from nearflow.index import Index
 from nearflow.index.queries import Queries
+from nearflow.index.sparse import inverted
 from nearflow.vectors import Sparse, offsets_of
 from tests.index.model import Checked, churn
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from nearflow import metrics
-from nearflow.index.counts import BitScreen, SymbolScreen
-from nearflow.index.gaps import GapScreen
-from nearflow.index.registers import HOST_BITS
-from nearflow.index.screen import LANES, RUN
+from nearflow.index.machine.registers import HOST_BITS
+from nearflow.index.searching.screen import LANES, RUN
+from nearflow.index.tallied.counts import BitScreen, SymbolScreen
+from nearflow.index.tallied.gaps import GapScreen
 from tests.index.model import Checked, churn
 
 ROWS = LANES * RUN

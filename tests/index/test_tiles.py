@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nearflow.index.products import ISA
+from nearflow.index.dot.products import ISA
 
 TARGETS = {
     "portable": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
@@ -15,7 +15,7 @@ TARGETS = {
 }
 CHECK = """
 import sys, pytest
-from nearflow.index.products import ISA
+from nearflow.index.dot.products import ISA
 assert ISA == sys.argv[1]
 sys.exit(pytest.main(["-q", "-x", "tests/index/test_cells.py", "-k", "(hard or few) and sqeuclidean"]))
 """

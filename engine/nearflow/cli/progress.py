@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 from nearflow.answers import Answered
 from nearflow.cli.summary import Summary
-from nearflow.index.compiling import announcing
+from nearflow.index.machine.compiling import announcing
 from nearflow.options import Options
 
 if TYPE_CHECKING:

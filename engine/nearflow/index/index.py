@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from nearflow.index import loose
-from nearflow.index.batch import Effort, opened
-from nearflow.index.brief import answer_brief, is_brief
-from nearflow.index.narrow import answer_narrow
 from nearflow.index.pilot import piloted, wants_pilot
 from nearflow.index.queries import Found, Queries, joined, part_of
 from nearflow.index.recall import Audit
-from nearflow.index.rows import Rows
-from nearflow.index.screen import Finder
+from nearflow.index.searching import loose
+from nearflow.index.searching.batch import Effort, opened
+from nearflow.index.searching.brief import answer_brief, is_brief
+from nearflow.index.searching.narrow import answer_narrow
+from nearflow.index.searching.screen import Finder
+from nearflow.index.table.rows import Rows
 from nearflow.metrics.metric import BuiltIn, Metric
 from nearflow.vectors import Array, Kind, Vectors
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nearflow.index import Index
-from nearflow.index.memory import lengthened
+from nearflow.index.machine.memory import lengthened
 from nearflow.vectors import Array
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from nearflow import limits
 from nearflow.errors import BadEvent
-from nearflow.index import filters
+from nearflow.index.filtering import filters
 from nearflow.options import OPS, Options, duration, microseconds
 from nearflow.stream.events import DELETE, NO_TIME, OBSERVE, QUERY, TICK, UNWATCH, UPSERT, WATCH, Event, Search
 from nearflow.stream.times import instant

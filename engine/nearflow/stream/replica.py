@@ -7,9 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from nearflow.index import Index, filters
-from nearflow.index.attributes import Attributes
-from nearflow.index.memory import lengthened
+from nearflow.index import Index
+from nearflow.index.filtering import filters
+from nearflow.index.filtering.attributes import Attributes
+from nearflow.index.machine.memory import lengthened
 from nearflow.index.queries import Found, Queries, joined, part_of
 from nearflow.index.sharing import search_shared
 from nearflow.options import Options

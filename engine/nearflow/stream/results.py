@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nearflow.index.attributes import decoded
-from nearflow.index.filters import identity, is_number
+from nearflow.index.filtering.attributes import decoded
+from nearflow.index.filtering.filters import identity, is_number
 from nearflow.options import Options
 from nearflow.outputs import Result
 from nearflow.stream.batches import Nearest

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearflow.index import Index, filters
+from nearflow.index import Index
+from nearflow.index.filtering import filters
 from nearflow.index.queries import matching
 from nearflow.index.sharing import search_shared
 from nearflow.options import Options

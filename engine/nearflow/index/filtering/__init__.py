@@ -1,0 +1,1 @@
+"""Attributes, and which rows pass a filter."""

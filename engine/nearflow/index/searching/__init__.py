@@ -1,0 +1,1 @@
+"""What every search shares: the candidates' way into an answer, and the paths that need no screen."""

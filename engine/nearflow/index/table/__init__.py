@@ -1,0 +1,1 @@
+"""The rows themselves: vectors, lifetimes, spaces, and sets of row numbers."""
