@@ -9,27 +9,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from nearflow.answers import Changes, Standing
 from nearflow.chunks import Chunk, Request
-from nearflow.stream.events import Event, Search
+from nearflow.stream.events import Event, SearchOptions
 from nearflow.vectors import Array, Vectors
 
 
-class Write(Struct, gc=False):
-    born: int
-    space: int  # A number that stands for the key.
-    shard: int
-    id: str
-    vector: bytes
-    attrs: bytes | None
+@dataclass(slots=True)
+class Written:
+    """A batch's new items, in columns."""
+
+    born: list[int] = field(default_factory=list)
+    spaces: list[int] = field(default_factory=list)  # Numbers that stand for keys.
+    ids: list[str] = field(default_factory=list)
+    vectors: list[bytes] = field(default_factory=list)
+    attrs: list[bytes | None] = field(default_factory=list)
+
+    def add(self, born: int, space: int, id: str, vector: bytes, attrs: bytes | None) -> None:
+        self.born.append(born)
+        self.spaces.append(space)
+        self.ids.append(id)
+        self.vectors.append(vector)
+        self.attrs.append(attrs)
 
 
 class Lookup(NamedTuple):
     """A search's options, with the items that it names as their borns."""
 
-    search: Search
+    search: SearchOptions
     excluded: list[int]
     like: list[int]
     unlike: list[int]
@@ -63,7 +70,7 @@ class Batch:
     start: int  # The first event's first instant.
     dim: int | None = None
     events: list[Event] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)
+    written: Written = field(default_factory=Written)
     deaths: dict[int, int] = field(default_factory=dict)  # Of items: born to died.
     asking: list[int] = field(default_factory=list)  # The events that search a key that has items,
     spaces: list[int] = field(default_factory=list)  # and that key's space.
@@ -100,7 +107,7 @@ class Asked:
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """One worker's part of a batch, in columns: its own shards' writes, and everything else."""
+    """One worker's part of a batch, in columns: its own share of the writes, and everything else."""
 
     start: int
     end: int

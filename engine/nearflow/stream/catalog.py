@@ -1,16 +1,17 @@
 """Which items and watches exist. Every cause of an end (delete, replacement, window, ttl) is settled here."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, starmap
 
 from nearflow.answers import Changes
 from nearflow.index.queries import NEVER
 from nearflow.options import Options
 from nearflow.stream import stored
-from nearflow.stream.batches import Batch, Watch, Write
+from nearflow.stream.batches import Batch, Watch
 from nearflow.stream.events import Event
-from nearflow.stream.stored import Item, encode, encode_item, field_of, shard_of
+from nearflow.stream.stored import Item, decode_item, encode, encode_item, field_of, names_of, shard_of
 
 
 class KeySet:
@@ -32,45 +33,52 @@ Expiry = tuple[int, int, KeySet, dict[str, int], str]
 
 
 class Catalog:
-    """Each change is noted in `batch` for the shards and, in a durable run, in `changes` for the store."""
+    """Each change is noted in `batch` for the shards and, in a durable run, for the store."""
 
     def __init__(self, options: Options, batch: Batch, durable: bool) -> None:
         self._window, self._shards, self._durable = options.window, options.shards, durable
         self._spaces = count()
         self._expiries: list[Expiry] = []
         self._written: set[KeySet] = set()
-        self._changes = Changes()
+        # Since the last `take_changes`: stored items that have gone, and by born the new ones and their `write`.
+        self._gone: list[tuple[str | None, str]] = []
+        self._unstored: dict[int, tuple[Event, int]] = {}
+        self._state: dict[bytes, bytes | None] = {}
         self.sets: dict[str | None, KeySet] = {}
         self.items = self.watches = 0
         self.batch = batch
 
     def take_changes(self) -> Changes:
-        changes, self._changes = self._changes, Changes()
+        """An item that has come and gone since the last call costs the store nothing."""
+        items: defaultdict[int, dict[bytes, bytes | None]] = defaultdict(dict)
+        shards, state = self._shards, self._state
+        for field in starmap(field_of, self._gone):
+            items[shard_of(field, shards)][field] = None
+        for born, (event, write) in self._unstored.items():
+            field = field_of(event.key, event.id)
+            item = Item(born, write, event.time, event.expires, event.vector, event.attrs)
+            items[shard_of(field, shards)][field] = encode_item(item)
         for keyed in self._written:
             if self.sets.get(keyed.key) is keyed:
-                changes.state[stored.WRITES.field(key=keyed.key)] = encode(keyed.writes)
-        self._written.clear()
-        return changes
+                state[stored.WRITES.field(key=keyed.key)] = encode(keyed.writes)
+        self._gone, self._unstored, self._written, self._state = [], {}, set(), {}
+        return Changes(dict(items), state)
 
     def _set_of(self, key: str | None) -> KeySet:
         return self.sets.get(key) or self.sets.setdefault(key, KeySet(key, next(self._spaces)))
 
     def write(self, event: Event, born: int, replaced_at: int, clock: int) -> None:
-        keyed, id, window = self._set_of(event.key), event.id, self._window
+        keyed, id, window = self.sets.get(event.key) or self._set_of(event.key), event.id, self._window
         # A made-up id must replace no one's item, and one loaded from an export may bear the same seq.
         if id in keyed.items and id == f"#{event.seq}":
             id = event.id = next(free for n in count(1) if (free := f"#{event.seq}.{n}") not in keyed.items)
         if id in keyed.items:
-            self.batch.deaths[keyed.items[id]] = replaced_at
-        else:
-            self.items += 1
+            self._end(keyed, id, keyed.items[id], replaced_at)
         keyed.items[id] = born
-        field = field_of(event.key, id)
-        shard = shard_of(field, self._shards)
-        self.batch.writes.append(Write(born, keyed.space, shard, id, event.vector, event.attrs))
+        self.items += 1
+        self.batch.written.add(born, keyed.space, id, event.vector, event.attrs)
         if self._durable:
-            item = Item(born, keyed.writes, event.time, event.expires, event.vector, event.attrs)
-            self._edit(shard, field, encode_item(item))
+            self._unstored[born] = event, keyed.writes
         if window is not None:
             self._slide(keyed, id, born, window)
         if event.expires <= clock:
@@ -92,23 +100,18 @@ class Catalog:
         if self._durable:
             self._written.add(keyed)
 
-    def _edit(self, shard: int, field: bytes, value: bytes | None) -> None:
-        edits = self._changes.items
-        if shard in edits:
-            edits[shard][field] = value
-        else:
-            edits[shard] = {field: value}
-
     def delete(self, key: str | None, id: str, at: int) -> None:
         if (keyed := self.sets.get(key)) and id in keyed.items:
             self._remove(keyed, id, at)
 
-    def _remove(self, keyed: KeySet, id: str, at: int) -> None:
-        self.batch.deaths[keyed.items.pop(id)] = at
+    def _end(self, keyed: KeySet, id: str, born: int, at: int) -> None:
+        self.batch.deaths[born] = at
         self.items -= 1
-        if self._durable:
-            field = field_of(keyed.key, id)
-            self._edit(shard_of(field, self._shards), field, None)
+        if self._durable and self._unstored.pop(born, None) is None:
+            self._gone.append((keyed.key, id))
+
+    def _remove(self, keyed: KeySet, id: str, at: int) -> None:
+        self._end(keyed, id, keyed.items.pop(id), at)
         if not keyed.items:
             self.batch.emptied.append((at, keyed.key))
             self._drop_if_unused(keyed)
@@ -117,7 +120,7 @@ class Catalog:
         if not keyed.items and not keyed.watches:
             del self.sets[keyed.key]
             if self._durable and self._window is not None:
-                self._changes.state[stored.WRITES.field(key=keyed.key)] = None
+                self._state[stored.WRITES.field(key=keyed.key)] = None
 
     def watch(self, event: Event, born: int) -> None:
         keyed = self._set_of(event.key)
@@ -127,7 +130,7 @@ class Catalog:
         if event.expires != NEVER:
             self._schedule((event.expires, born, keyed, keyed.watches, event.id))
         if self._durable and born >= self.batch.start:
-            self._changes.state[stored.WATCHES.field(born)] = encode(stored.Watch(born, event))
+            self._state[stored.WATCHES.field(born)] = encode(stored.Watch(born, event))
 
     def unwatch(self, key: str | None, id: str, at: int) -> None:
         if (keyed := self.sets.get(key)) and id in keyed.watches:
@@ -135,7 +138,7 @@ class Catalog:
             self.watches -= 1
             self.batch.ended[born] = at
             if self._durable:
-                self._changes.state[stored.WATCHES.field(born)] = None
+                self._state[stored.WATCHES.field(born)] = None
             self._drop_if_unused(keyed)
 
     def _schedule(self, expiry: Expiry) -> None:
@@ -166,9 +169,8 @@ class Catalog:
 
     def restore_items(self, fields: Mapping[bytes, bytes]) -> None:
         """Items come in any order, after their key's count of writes."""
-        writes, shards, window, keyed = self.batch.writes, self._shards, self._window, None
-        for field, item in zip(fields, map(stored.decode_item, fields.values()), strict=True):
-            key, id = stored.names_of(field)
+        written, window, keyed = self.batch.written, self._window, None
+        for (key, id), item in zip(map(names_of, fields), map(decode_item, fields.values()), strict=True):
             if keyed is None or keyed.key != key:
                 keyed = self._set_of(key)
             born, known = item.born, len(keyed.items)
@@ -176,7 +178,7 @@ class Catalog:
             if len(keyed.items) == known:  # A scan of a Redis hash may give a field twice.
                 continue
             self.items += 1
-            writes.append(Write(born, keyed.space, shard_of(field, shards), id, item.vector, item.attrs))
+            written.add(born, keyed.space, id, item.vector, item.attrs)
             if window is not None:
                 keyed.recent_ids[item.write % window], keyed.recent_born[item.write % window] = id, born
             if item.expires != NEVER:

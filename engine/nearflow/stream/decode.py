@@ -1,12 +1,10 @@
 """The first stage: records as they arrived become events, each either well formed or rejected."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Any
+import dataclasses
+from collections.abc import Sequence
+from functools import partial
+from itertools import compress
 
-import msgspec
-import numpy as np
 from msgspec.structs import replace
 
 from nearflow import limits
@@ -14,43 +12,18 @@ from nearflow.chunks import Chunk, Part, Record, Unreadable
 from nearflow.errors import BadEvent, UsageError
 from nearflow.options import Options, microseconds
 from nearflow.stream import times
-from nearflow.stream.events import Event
-from nearflow.stream.fields import UNREADABLE, FieldReader, cause_of, needs_vector
+from nearflow.stream.cohorts import Cohort, as_json, cohorts
+from nearflow.stream.events import NO_TIME, Event
+from nearflow.stream.fields import FieldReader, needs_vector
 from nearflow.stream.packing import Packing
 from nearflow.stream.vector_reader import VectorReader
 from nearflow.vectors import Array
 
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode = msgspec.json.Decoder().decode
-_NULL = len("null")
-_AS_THEY_ARE = {str, int, float, bool}
 
-
-def _builtin(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    raise TypeError(f"a value of type {type(value).__name__} has no JSON form")
-
-
-_encode = msgspec.json.Encoder(enc_hook=_builtin).encode
-
-
-@dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Decoded:
     chunk: Chunk
     events: list[list[Event]]  # For each part.
-
-
-def _records(part: Part) -> Sequence[Record]:
-    if part.records is not None:
-        return part.records
-    if not part.columns:
-        return [b"{}"] * len(part)
-    return [dict(zip(part.columns, row, strict=True)) for row in zip(*part.columns.values(), strict=True)]
 
 
 def _record(part: Part, row: int) -> Record:
@@ -69,7 +42,7 @@ def keep_text(event: Event, part: Part, row: int) -> None:
     else:
         fields = record if part.vectors is None else {**record, "vector": part.vectors[row, : limits.DENSE_VALUES]}
         try:
-            text = _encode(fields)
+            text = as_json(fields)
         except (TypeError, ValueError, RecursionError):
             text = repr(record).encode(errors="replace")
     event.text = text[: limits.KEPT_TEXT_BYTES].decode(errors="replace")
@@ -95,15 +68,16 @@ class Decoder:
     def _part(self, part: Part) -> list[Event]:
         if part.guessed:
             self._check_order(part)
-        records = _records(part)
-        if part.vectors is not None and self._options.clock == "event" and {*map(type, records)} == {bytes}:
+        if part.vectors is None:
+            return self._events(part)
+        if part.records and self._options.clock == "event" and {*map(type, part.records)} == {bytes}:
             # Beside a matrix, the rest of each event is often the same text.
-            alike = {record: self._event(part, 0, record) for record in set(records)}
-            events = list(map(replace, map(alike.__getitem__, records)))
+            texts = list(set(part.records))
+            alike = dict(zip(texts, self._events(dataclasses.replace(part, records=texts)), strict=True))
+            events = list(map(replace, map(alike.__getitem__, part.records)))
         else:
-            events = [self._event(part, row, record) for row, record in enumerate(records)]
-        if part.vectors is not None:
-            self._attach(events, part.vectors)
+            events = self._events(part)
+        self._attach(events, part.vectors)
         return events
 
     def _check_order(self, part: Part) -> None:
@@ -114,65 +88,38 @@ class Decoder:
             )
 
     def _attach(self, events: list[Event], matrix: Array) -> None:
-        rows = [row for row, event in enumerate(events) if needs_vector(event)]
-        taking = [events[row] for row in rows]
+        rows = list(map(needs_vector, events))
+        taking = list(compress(events, rows))
         try:
-            if rows:
-                self._vectors.add_matrix(taking, matrix if len(rows) == len(events) else matrix[rows])
+            if taking:
+                self._vectors.add_matrix(taking, matrix if len(taking) == len(events) else matrix[rows])
         except BadEvent as fault:
             for event in taking:
                 event.reject(str(fault))
 
-    def _event(self, part: Part, row: int, record: Record) -> Event:
-        event = Event()
-        stamp = part.stamps[row] if part.stamps is not None and self._options.clock == "arrival" else None
-        try:
-            vector = self._fields.read(event, self._values(record), part.op or self._options.op, stamp)
-            if part.read_at is not None and event.time > part.read_at:
-                self._check_ahead(event.time, part.read_at)
-            if vector is not None and part.vectors is None:
-                self._vectors.add(event, vector)
-            elif part.vectors is None and needs_vector(event):
-                raise BadEvent(f"op {event.op} needs a vector, in the field {self._options.vector_field!r}")
-        except UNREADABLE as fault:
-            event.reject(cause_of(fault))
-        return event
+    def _events(self, part: Part) -> list[Event]:
+        events = [Event() for _ in range(len(part))]
+        if part.stamps is not None and self._options.clock == "arrival":
+            stamps = Cohort(events, {}).read(partial(times.instant, unit="us"), part.stamps)
+            for event, stamp in zip(events, stamps, strict=True):
+                event.time = NO_TIME if stamp is None else stamp
+        for cohort in cohorts(part, events, self._options.vector_field):
+            vectors = self._fields.read(cohort, part.op or self._options.op)
+            if part.read_at is not None:
+                self._check_ahead(cohort.events, part.read_at)
+            if part.vectors is None and vectors is not None:
+                self._vectors.add(cohort.events, vectors)
+            elif part.vectors is None:
+                for event in filter(needs_vector, cohort.events):
+                    event.reject(f"op {event.op} needs a vector, in the field {self._options.vector_field!r}")
+        return events
 
-    def _values(self, record: Record) -> dict[str, Any]:
-        """The fields that are not null, as JSON values. The vector stays as it is, for a faster reader."""
-        vector = self._options.vector_field
-        if isinstance(record, bytes):
-            if len(record) > limits.LINE_BYTES:
-                raise BadEvent(f"the event is longer than the limit of {limits.LINE_BYTES // 2**20} MiB")
-            fields = {}
-            for name, raw in _split(record).items():
-                if (value := raw if name == vector and len(raw) > _NULL else _decode(raw)) is not None:
-                    fields[name] = value
-            return fields
-        if isinstance(record, Unreadable):
-            raise BadEvent(record.error)
-        try:
-            return {
-                str(name): value if type(value) in _AS_THEY_ARE else _json_value(value, name == vector)
-                for name, value in record.items()
-                if value is not None
-            }
-        except TypeError as fault:
-            raise BadEvent(str(fault)) from None
-
-    def _check_ahead(self, time: int, read_at: int) -> None:
-        if time - read_at > microseconds(self._options.max_ahead):
-            raise BadEvent(
-                f"time {times.shown(time)} is more than --max-ahead ({self._options.max_ahead.total_seconds():g}s) "
-                "ahead of the time at which the event was read"
-            )
-
-
-def _json_value(value: Any, is_vector: bool) -> Any:
-    if isinstance(value, np.generic):
-        return value.tolist()
-    if is_vector and isinstance(value, np.ndarray):
-        return value
-    if is_vector and isinstance(value, list | tuple) and value and isinstance(value[0], float):
-        return list(value)
-    return value.total_seconds() if isinstance(value, timedelta) else _decode(_encode(value))
+    def _check_ahead(self, events: Sequence[Event], read_at: int) -> None:
+        ahead = self._options.max_ahead
+        latest = read_at + microseconds(ahead)
+        for event in events:
+            if event.time > latest:
+                event.reject(
+                    f"time {times.shown(event.time)} is more than --max-ahead ({ahead.total_seconds():g}s) "
+                    "ahead of the time at which the event was read"
+                )

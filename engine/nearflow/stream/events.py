@@ -14,7 +14,7 @@ UPSERT, OBSERVE, QUERY, DELETE, WATCH, UNWATCH, TICK, REJECTED = (
 )
 
 
-class Search(Struct, omit_defaults=True):
+class SearchOptions(Struct, omit_defaults=True):
     """The rarer options of a query, an observe or a watch."""
 
     radius: float | None = None
@@ -53,11 +53,12 @@ class Event(Struct, omit_defaults=True, gc=False):
     size: int = 0  # Values or bits; 0 where there is no vector or a sparse one.
     attrs: bytes | None = None  # A JSON object.
     k: int = 0
-    search: Search | None = None
+    search: SearchOptions | None = None
     error: str = ""
     text: str = ""  # Only where the event is rejected, or may yet be once it is processed.
     line: int = 0  # Likewise: its line in a file.
     turn: int = NO_TIME  # While it waits: the watermark at which it is processed.
 
     def reject(self, error: str) -> None:
-        self.op, self.error = REJECTED, error
+        """The first cause stands."""
+        self.op, self.error = REJECTED, self.error or error

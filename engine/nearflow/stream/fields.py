@@ -1,7 +1,8 @@
-"""Check an event's fields, all but its vector."""
+"""Check events' fields, all but their vectors."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,9 +11,11 @@ from nearflow import limits
 from nearflow.errors import BadEvent
 from nearflow.index.filtering import filters
 from nearflow.options import OPS, Options, duration, microseconds
-from nearflow.stream.events import DELETE, NO_TIME, OBSERVE, QUERY, TICK, UNWATCH, UPSERT, WATCH, Event, Search
+from nearflow.stream.cohorts import Cohort
+from nearflow.stream.events import DELETE, NO_TIME, OBSERVE, QUERY, TICK, UNWATCH, UPSERT, WATCH, Event, SearchOptions
 from nearflow.stream.times import instant
 
+_encode = msgspec.json.Encoder().encode
 _PLAIN = {OBSERVE, UPSERT, QUERY}  # These need only a vector.
 _WRITES = {OBSERVE, UPSERT}
 _STANDARD = ("id", "key", "time", "vector")
@@ -27,20 +30,6 @@ TAKES: dict[str, set[str]] = {
     UNWATCH: set(),
     TICK: set(),
 }
-
-
-# What reading an event can raise through a fault of the event's own.
-UNREADABLE = (BadEvent, msgspec.DecodeError, RecursionError, UnicodeError)
-
-
-def cause_of(fault: Exception) -> str:
-    if isinstance(fault, RecursionError):
-        return f"the event is nested deeper than the limit of {limits.DEPTH}"
-    if isinstance(fault, UnicodeError):
-        return "the event's text is not valid UTF-8"
-    if isinstance(fault, msgspec.ValidationError):
-        return "an event must be a JSON object" if "`object`" in str(fault) else "a number is too large for float64"
-    return f"not valid JSON ({fault})" if isinstance(fault, msgspec.DecodeError) else str(fault)
 
 
 def quoted(value: Any) -> str:
@@ -126,105 +115,143 @@ _SEARCH_READERS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
+def _id(value: Any) -> str:
+    if value == "":
+        raise BadEvent("id is empty; leave it out to have one made")
+    return name_of("id", value)
+
+
+def _op(value: Any) -> str:
+    if not isinstance(value, str) or value not in TAKES:
+        raise BadEvent(f"unknown op {quoted(value)}; use one of {', '.join(OPS)}")
+    return value
+
+
+def _own_attrs(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadEvent(f"attrs must be an object, not {quoted(value)}")
+    return {name: each for name, each in value.items() if each is not None}
+
+
+def _attrs_text(attrs: dict[str, Any]) -> bytes | None:
+    text = _encode(attrs)
+    if len(text) > 2 * limits.DEPTH and text.count(b"[") + text.count(b"{") > limits.DEPTH:
+        _check_depth("an attribute", attrs, -1)
+    return text if attrs else None
+
+
+def _unknown_field(op: str, name: str) -> str:
+    close = difflib.get_close_matches(name[:80], [*sorted(TAKES[op]), *_STANDARD], 1)
+    hint = f"; did you mean {close[0]!r}?" if close and close[0] != name else ""
+    return f"op {op} takes no field {quoted(name)}{hint}"
+
+
+def _rows(columns: Mapping[str, Sequence[Any]], count: int) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{} for _ in range(count)]
+    for name, column in columns.items():
+        for row, value in zip(rows, column, strict=True):
+            row[name] = value
+    return rows
+
+
 class FieldReader:
-    """Fills an `Event` from its fields, or raises `BadEvent`."""
+    """Fills events from their fields, or rejects them. One that is rejected may still be filled further."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
         self._own = {name: standard for standard, name in options.field_names.items() if name != standard}
         self._ttl = None if options.ttl is None else microseconds(options.ttl)
 
-    def read(self, event: Event, fields: dict[str, Any], op: str, stamp: int | None) -> Any:
-        """Consumes `fields`, which holds no nulls, and returns the vector as given. `stamp` replaces the time."""
-        if self._own:
-            named = {standard: fields.pop(name) for name, standard in self._own.items() if name in fields}
-            # A standard name counts only where the user's own is absent.
-            named |= {name: fields.pop(name) for name in _STANDARD if name in fields and name not in named}
-        else:
-            named = fields
-        self._identify(event, named, stamp)
-        vector = named.pop("vector", None)
-        op = fields.pop("op", op)
-        if not isinstance(op, str) or op not in TAKES:
-            raise BadEvent(f"unknown op {quoted(op)}; use one of {', '.join(OPS)}")
-        event.op, event.k = op, self._options.k
-        ttl = self._ttl if op in _WRITES else None
-        if fields:
-            taken = {name: fields.pop(name) for name in list(fields) if name in TAKES[op]}
-            ttl = _span("ttl", taken.pop("ttl")) if "ttl" in taken else ttl
-            self._read_rest(event, fields, taken)
-        elif op == WATCH:
-            self._read_search(event, {})
-        if ttl is not None or op not in _PLAIN or event.search:
-            self._check_needs(event, ttl, vector is not None)
-        return vector
+    def read(self, cohort: Cohort, default_op: str) -> Sequence[Any] | None:
+        """Consumes the columns, and returns the vectors as given. A time that an event already has stands."""
+        columns = cohort.columns
+        named = {standard: columns.pop(name) for name, standard in self._own.items() if name in columns}
+        # A standard name counts only where the user's own is absent.
+        named |= {name: columns.pop(name) for name in _STANDARD if name in columns and name not in named}
+        self._identify(cohort, named)
+        ops = cohort.read(_op, columns.pop("op")) if "op" in columns else [default_op]
+        for op, some in cohort.split_by(ops):
+            if op is not None:
+                self._read_rest(some, op, "vector" in named)
+        return named.get("vector")
 
-    def _identify(self, event: Event, named: dict[str, Any], stamp: int | None) -> None:
+    def _identify(self, cohort: Cohort, named: Mapping[str, Sequence[Any]]) -> None:
         """These come first, so that a rejection can repeat them."""
+        events = cohort.events
         if "id" in named:
-            event.id = name_of("id", named.pop("id"))
-            if not event.id:
-                raise BadEvent("id is empty; leave it out to have one made")
+            for event, id in zip(events, cohort.read(_id, named["id"]), strict=True):
+                event.id = id or ""
         if "key" in named:
-            event.key = name_of("key", named.pop("key"))
+            for event, key in zip(events, cohort.read(partial(name_of, "key"), named["key"]), strict=True):
+                event.key = key
         if "time" in named:
-            given = named.pop("time")
-            event.time, event.given_time = instant(given, self._options.time_unit), given
-        if stamp is not None:
-            event.time = instant(stamp, "us")
+            unit = self._options.time_unit
+            times = cohort.read(lambda given: instant(given, unit), named["time"])
+            for event, given, time in zip(events, named["time"], times, strict=True):
+                if time is not None:
+                    event.given_time = given
+                    event.time = time if event.time == NO_TIME else event.time
 
-    def _read_rest(self, event: Event, extra: dict[str, Any], taken: dict[str, Any]) -> None:
-        if event.op in _WRITES:
-            event.attrs = self._attrs(extra, taken.pop("attrs", {}))
+    def _read_rest(self, cohort: Cohort, op: str, has_vector: bool) -> None:
+        events, extra, k = cohort.events, cohort.columns, self._options.k
+        for event in events:
+            event.op, event.k = event.op if event.error else op, k
+        taken = {name: extra.pop(name) for name in list(extra) if name in TAKES[op]}
+        ttls: Sequence[int | None] = [self._ttl] * len(events) if self._ttl is not None and op in _WRITES else ()
+        if "ttl" in taken:
+            ttls = cohort.read(partial(_span, "ttl"), taken.pop("ttl"))
+        if op in _WRITES and (extra or "attrs" in taken):
+            self._read_attrs(cohort, taken.pop("attrs", None))
         elif extra:
-            name = next(iter(extra))
-            close = difflib.get_close_matches(name[:80], [*sorted(TAKES[event.op]), "vector", "id", "key", "time"], 1)
-            hint = f"; did you mean {close[0]!r}?" if close and close[0] != name else ""
-            raise BadEvent(f"op {event.op} takes no field {quoted(name)}{hint}")
-        if taken or event.op == WATCH:
-            self._read_search(event, taken)
+            cohort.reject(_unknown_field(op, next(iter(extra))))
+        if taken or op == WATCH:
+            self._read_searches(cohort, op, taken)
+        for event, ttl in zip(events, ttls, strict=False):
+            if event.time == NO_TIME:
+                event.reject(f"an event with a ttl needs a time, in the field {self._options.time_field!r}")
+            elif ttl is not None:
+                event.expires = event.time + ttl
+        if op not in _PLAIN or "like" in taken:
+            self._check_needs(cohort, op, has_vector)
 
-    def _attrs(self, extra: dict[str, Any], own: Any) -> bytes | None:
-        if not isinstance(own, Mapping):
-            raise BadEvent(f"attrs must be an object, not {quoted(own)}")
-        attrs = extra | {name: value for name, value in own.items() if value is not None} if own else extra
-        if self._options.attrs is not None:
-            attrs = {name: value for name, value in attrs.items() if name in self._options.attrs}
-        if not attrs:
-            return None
-        text = msgspec.json.encode(attrs)
-        if text.count(b"[") + text.count(b"{") > limits.DEPTH:
-            _check_depth("an attribute", attrs, -1)
-        return text
+    def _read_attrs(self, cohort: Cohort, own: Sequence[Any] | None) -> None:
+        rows = _rows(cohort.columns, len(cohort.events))
+        if own is not None:
+            for row, attrs in zip(rows, cohort.read(_own_attrs, own), strict=True):
+                row.update(attrs or ())
+        if (kept := self._options.attrs) is not None:
+            rows = [{name: value for name, value in row.items() if name in kept} for row in rows]
+        for event, text in zip(cohort.events, cohort.read(_attrs_text, rows), strict=True):
+            event.attrs = text
 
-    def _read_search(self, event: Event, taken: dict[str, Any]) -> None:
-        k = taken.pop("k", None)
+    def _read_searches(self, cohort: Cohort, op: str, taken: Mapping[str, Sequence[Any]]) -> None:
+        searches = cohort.read(partial(self._search, op), _rows(taken, len(cohort.events)))
+        for event, search in zip(cohort.events, searches, strict=True):
+            if search is not None:
+                event.k, event.search = search
+
+    def _search(self, op: str, taken: Mapping[str, Any]) -> tuple[int, SearchOptions | None]:
+        k = taken.get("k")
         if k is not None and (type(k) is not int or not 1 <= k <= limits.K):
             raise BadEvent(f"k must be a whole number from 1 to the limit of {limits.K:,}, not {quoted(k)}")
-        if event.op == WATCH and (k is None) != ("radius" in taken):
+        if op == WATCH and (k is None) != ("radius" in taken):
             raise BadEvent("a watch needs either radius or k, and not both")
-        event.k = k or (limits.K if "radius" in taken else event.k)
-        if not taken:
-            return
-        read = {name: _SEARCH_READERS[name](name, value) for name, value in taken.items()}
-        event.search = search = Search(**read, open_ended=k is None and "radius" in taken)
+        read = {name: _SEARCH_READERS[name](name, value) for name, value in taken.items() if name != "k"}
+        search = SearchOptions(**read, open_ended=k is None and "radius" in taken)
         if ("like" in taken or search.unlike) and not search.like:
             raise BadEvent("like needs at least one id" if "like" in taken else "unlike needs like")
         if self._options.vectors == "bits" and len(search.like) + len(search.unlike) > 1:
             raise BadEvent("with bit vectors, like takes exactly one id, and there is no unlike")
+        return k or (limits.K if "radius" in taken else self._options.k), search if read else None
 
-    def _check_needs(self, event: Event, ttl: int | None, has_vector: bool) -> None:
-        op = event.op
-        if ttl is not None:
-            if event.time == NO_TIME:
-                raise BadEvent(f"an event with a ttl needs a time, in the field {self._options.time_field!r}")
-            event.expires = event.time + ttl
-        if op in (DELETE, WATCH, UNWATCH) and not event.id:
-            raise BadEvent(f"op {op} needs an id, in the field {self._options.id_field!r}")
-        if op == TICK and event.time == NO_TIME:
-            raise BadEvent(f"op tick needs a time, in the field {self._options.time_field!r}")
-        if has_vector and not needs_vector(event):
-            raise BadEvent("a query takes a vector or like, not both" if op == QUERY else f"op {op} takes no vector")
+    def _check_needs(self, cohort: Cohort, op: str, has_vector: bool) -> None:
+        for event in cohort.events:
+            if op in (DELETE, WATCH, UNWATCH) and not event.id:
+                event.reject(f"op {op} needs an id, in the field {self._options.id_field!r}")
+            if op == TICK and event.time == NO_TIME:
+                event.reject(f"op tick needs a time, in the field {self._options.time_field!r}")
+        if has_vector and op != WATCH:
+            cohort.reject("a query takes a vector or like, not both" if op == QUERY else f"op {op} takes no vector")
 
 
 def needs_vector(event: Event) -> bool:

@@ -13,12 +13,14 @@ from nearflow.index.filtering.filters import identity, is_number
 from nearflow.options import Options
 from nearflow.outputs import Result
 from nearflow.stream.batches import Nearest
-from nearflow.stream.events import Event, Search
+from nearflow.stream.events import Event, SearchOptions
 from nearflow.stream.route import wanted
 from nearflow.vectors import Vectors
 
 
-def shape(result: Result, event: Event, search: Search, nearest: Nearest | None, query: int, options: Options) -> None:
+def shape(
+    result: Result, event: Event, search: SearchOptions, nearest: Nearest | None, query: int, options: Options
+) -> None:
     """`result` comes with the neighbours of query number `query`, nearest first."""
     neighbors, attrs = result.neighbors, []
     if nearest is not None and nearest.attrs is not None and search.reads_attributes:
@@ -55,7 +57,7 @@ def _diverse(pool: Vectors, distances: list[float], k: int, weight: float, optio
     return taken
 
 
-def _summarise(result: Result, search: Search, attrs: list[dict[str, Any]]) -> None:
+def _summarise(result: Result, search: SearchOptions, attrs: list[dict[str, Any]]) -> None:
     if search.include is not None:
         for neighbor, each in zip(result.neighbors, attrs, strict=True):
             neighbor.attrs = {name: each[name] for name in search.include if name in each}

@@ -3,7 +3,7 @@
 from nearflow.options import Options
 from nearflow.stream.batches import Batch, Lookup
 from nearflow.stream.catalog import Catalog, KeySet
-from nearflow.stream.events import DELETE, OBSERVE, QUERY, REJECTED, UNWATCH, UPSERT, WATCH, Event, Search
+from nearflow.stream.events import DELETE, OBSERVE, QUERY, REJECTED, UNWATCH, UPSERT, WATCH, Event, SearchOptions
 from nearflow.stream.stored import Counters
 
 # A batch adds all its writes before it searches, so its cost grows with the square of its length.
@@ -82,7 +82,7 @@ class Timeline:
             batch.asking.append(len(batch.events) - 1)
             batch.spaces.append(keyed.space)
 
-    def _look_up(self, event: Event, search: Search, keyed: KeySet | None) -> None:
+    def _look_up(self, event: Event, search: SearchOptions, keyed: KeySet | None) -> None:
         items, batch = keyed.items if keyed else {}, self._batch
         if (missing := next((id for id in search.like + search.unlike if id not in items), None)) is not None:
             event.reject(

@@ -8,6 +8,7 @@ from typing import Any
 from nearflow.errors import BadEvent
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _TICK = timedelta(microseconds=1)
 _FIRST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _TICK
 _END = (datetime(3001, 1, 1, tzinfo=UTC) - _EPOCH) // _TICK
@@ -25,7 +26,7 @@ def instant(value: Any, unit: str) -> int:
         time = round(Decimal(str(value)) * _NANOSECONDS[unit] / 1000)
     else:
         moment = value if isinstance(value, datetime) else _iso(value)
-        time = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _TICK
+        time = (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)) // _TICK
     if not _FIRST <= time < _END:
         when = "after the year 3000" if time > 0 else "before the year 1"
         raise BadEvent(

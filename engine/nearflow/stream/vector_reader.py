@@ -3,7 +3,7 @@
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -15,12 +15,14 @@ import simdjson
 from nearflow import limits
 from nearflow.errors import BadEvent
 from nearflow.metrics import Metric
+from nearflow.stream.cohorts import UNREADABLE, cause_of
 from nearflow.stream.events import Event
-from nearflow.stream.fields import UNREADABLE, cause_of, name_of, quoted
+from nearflow.stream.fields import name_of, quoted
 from nearflow.stream.packing import Packing, features_of
 from nearflow.vectors import Array, Sparse, Vectors, offsets_of
 
 _PARSED_TOGETHER = 2**16  # Bytes of JSON: enough to spread a call's cost, and few enough to stay in cache.
+_LONGEST_PARSED = 2**21  # simdjson takes a dozen times the text, which may yet prove to be past the limit.
 _HEX = re.compile(r"[0-9a-fA-F]+")
 
 
@@ -68,47 +70,44 @@ class VectorReader:
     def __init__(self, packing: Packing, metric: Metric) -> None:
         self._packing, self._metric = packing, metric
         self._parser = simdjson.Parser()
-        self._unparsed: list[Event] = []
-        self._texts: list[msgspec.Raw] = []
-        self._text_bytes = 0
         self._by_size: defaultdict[int, tuple[list[Event], list[Array]]] = defaultdict(lambda: ([], []))
         self._sparse: list[tuple[Event, list[str], Array]] = []
 
-    def add(self, event: Event, given: Any) -> None:
-        """`given` is a JSON value, its text as `msgspec.Raw`, or an array."""
-        if type(given) is not msgspec.Raw:
-            self._add_value(event, given)
-        elif self._packing.kind != "dense":
-            self._add_value(event, msgspec.json.decode(given))
-        else:
-            size = len(given)
-            if size > 2 * limits.DENSE_VALUES:
+    def add(self, events: Sequence[Event], given: Sequence[Any]) -> None:
+        """Each is a JSON value, its text as `msgspec.Raw`, or an array."""
+        step = len(given)
+        if together := self._packing.kind == "dense" and {*map(type, given)} == {msgspec.Raw}:
+            step = 1 + _PARSED_TOGETHER * len(given) // sum(map(len, given))
+        for start in range(0, len(given), step):
+            some, values = events[start : start + step], given[start : start + step]
+            if together and (parsed := self._lists(values)) is not None:
+                self._hold(some, *parsed)
+                continue
+            for event, value in zip(some, values, strict=True):
+                try:
+                    self._add_one(event, value)
+                except UNREADABLE as fault:
+                    event.reject(cause_of(fault))
+
+    def _add_one(self, event: Event, given: Any) -> None:
+        if type(given) is msgspec.Raw:
+            if self._packing.kind == "dense" and (parsed := self._lists([given])) is not None:
+                return self._hold([event], *parsed)
+            if self._packing.kind == "dense" and len(given) > 2 * limits.DENSE_VALUES:
                 _check_size(bytes(given).count(b",") + 1)
-            self._unparsed.append(event)
-            self._texts.append(given)
-            self._text_bytes += size
-            if self._text_bytes > _PARSED_TOGETHER:
-                self._parse()
+            given = msgspec.json.decode(given)
+        if self._packing.kind == "sparse":
+            return self._sparse.append((event, *self._entries(given)))
+        if self._packing.kind == "bits":
+            return self._hold([event], *self._bits(given))
+        values = self._dense(given)
+        return self._hold([event], values, len(values))
 
-    def _parse(self) -> None:
-        """Read the JSON of many dense vectors in one call."""
-        events, texts = self._unparsed, self._texts
-        self._unparsed, self._texts, self._text_bytes = [], [], 0
-        if (parsed := self._lists(texts)) is not None:
-            self._hold(events, *parsed)
-            return
-        for event, text in zip(events, texts, strict=True):
-            try:
-                if (parsed := self._lists([text])) is not None:
-                    self._hold([event], *parsed)
-                else:
-                    self._add_value(event, msgspec.json.decode(text))
-            except UNREADABLE as fault:
-                event.reject(cause_of(fault))
-
-    def _lists(self, texts: list[msgspec.Raw]) -> tuple[Array, int] | None:
+    def _lists(self, texts: Sequence[msgspec.Raw]) -> tuple[Array, int] | None:
         """All the values and the size, if these are flat lists of plain numbers, of one valid size."""
         document = b"[%b]" % b",".join(texts)
+        if len(document) > _LONGEST_PARSED:
+            return None
         if np.count_nonzero(np.frombuffer(document, np.uint8) == ord("[")) != len(texts) + 1:
             return None  # simdjson would flatten nested lists.
         try:
@@ -119,15 +118,6 @@ class VectorReader:
             return None
         return (rounded(values, self._packing.dtype), size) if 0 < size <= limits.DENSE_VALUES else None
 
-    def _add_value(self, event: Event, given: Any) -> None:
-        if self._packing.kind == "sparse":
-            self._sparse.append((event, *self._entries(given)))
-        elif self._packing.kind == "bits":
-            self._hold([event], *self._bits(given))
-        else:
-            values = self._dense(given)
-            self._hold([event], values, len(values))
-
     def add_matrix(self, events: list[Event], matrix: Array) -> None:
         if self._packing.kind == "sparse":
             raise BadEvent("this collection takes sparse vectors, not the rows of a matrix")
@@ -135,7 +125,7 @@ class VectorReader:
             raise BadEvent(f"bit vectors must be numpy.packbits rows (uint8), not {matrix.dtype}")
         self._hold(events, matrix.ravel(), matrix.shape[1] * (8 if self._packing.kind == "bits" else 1))
 
-    def _hold(self, events: list[Event], values: Array, size: int) -> None:
+    def _hold(self, events: Sequence[Event], values: Array, size: int) -> None:
         _check_size(size)
         held = self._by_size[size]
         held[0].extend(events)
@@ -176,8 +166,6 @@ class VectorReader:
 
     def finish(self) -> None:
         """Give each event its packed vector, or reject it."""
-        if self._texts:
-            self._parse()
         for size, (events, pieces) in self._by_size.items():
             matrix = (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).reshape(len(events), -1)
             if self._packing.kind == "dense":
