@@ -5,12 +5,13 @@ import functools
 
 import numpy as np
 from numba import cfunc, types
+from scipy import sparse
 
 from nearflow.index import Index
 from nearflow.index.machine.native import call, pointer
 from nearflow.index.queries import NEVER, Queries, matching
 from nearflow.metrics.kernels import Kernel
-from nearflow.vectors import offsets_of, stack
+from nearflow.vectors import Sparse, offsets_of, stack
 
 
 class Checked:
@@ -102,6 +103,11 @@ def counting(metric):
     state = np.array([0, kernel.address, kernel.params.ctypes.data])
     counted.kernel = lambda *_: Kernel(_counter().address, state)
     return counted, state
+
+
+def sparse_rows(rng, count):
+    matrix = sparse.random(count, 60, 0.1, "csr", np.float32, rng)
+    return Sparse(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
 
 
 def some_distances(rng, distances, count):

@@ -2,19 +2,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 from nearflow import metrics
 from nearflow.errors import NearflowError
 from nearflow.index import Index, pilot
 from nearflow.index.queries import Queries
-from nearflow.vectors import Sparse
-from tests.index.model import Checked, churn, counting
-
-
-def sparse_rows(rng, count):
-    matrix = sparse.random(count, 60, 0.1, "csr", np.float32, rng)
-    return Sparse(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data)
+from tests.index.model import Checked, churn, counting, sparse_rows
 
 
 @pytest.mark.parametrize("standing", [False, True])

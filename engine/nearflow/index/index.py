@@ -3,6 +3,7 @@
 A search has three independent parts. A *finder* proposes rows (screen.py), the metric's kernel measures them
 (refine.py), and each query keeps its nearest (heaps.py). New rows stay *loose*, measured by every query of their space,
 until the space has enough of them to be worth sketching. So small spaces and single writes cost next to nothing.
+A vector that comes very many times is kept apart from both (copies.py).
 """
 
 import math
@@ -18,10 +19,11 @@ from nearflow.index.recall import Audit
 from nearflow.index.searching import loose
 from nearflow.index.searching.batch import Effort, opened
 from nearflow.index.searching.brief import answer_brief, is_brief
+from nearflow.index.searching.copies import Copies
 from nearflow.index.searching.narrow import answer_narrow
 from nearflow.index.searching.screen import Finder
 from nearflow.index.table.rows import Rows
-from nearflow.metrics.metric import BuiltIn, Metric
+from nearflow.metrics.metric import Metric
 from nearflow.vectors import Array, Kind, Vectors
 
 _FIRST_SCREENED = 256  # The loose rows that a space needs before any screen is fitted,
@@ -51,9 +53,9 @@ class Index:
         self._audit = Audit(recall) if recall is not None and recall < 1 and not standing else None
         self._kernel = metric.kernel(kind, dtype)
         self._call = (self._kernel.address, self._kernel.params.ctypes.data) if self._kernel else (0, 0)
-        self._floor = 0.0 if isinstance(metric, BuiltIn) and metric.axioms.non_negative else -math.inf
         self._rows = Rows(kind, dim, dtype, standing)
         self._loose = loose.new_chains()
+        self._copies = Copies(self._rows)
         self._finder: Finder | None = None
         self._ripe = _FIRST_SCREENED if self._kernel else math.inf
         # While most rows die within their batch, new ones are screened only if they outlive it or a query needs it.
@@ -84,7 +86,9 @@ class Index:
     def add(self, vectors: Vectors, born: Array, spaces: Array | None = None, radii: Array | None = None) -> Array:
         """Store rows, and return their numbers. No two rows may have the same `born`."""
         rows = self._rows.add(vectors, born, spaces, radii)
-        self._admit(rows)
+        # Standing rows differ by their radii.
+        weeding = self._kernel and not self._rows.standing and self.size > _FIRST_SCREENED
+        self._admit(self._copies.take_in(rows) if weeding else rows)
         return rows
 
     def kill(self, rows: Array, died: Array | int) -> None:
@@ -104,6 +108,7 @@ class Index:
         """Free the rows with `died <= before`. If this renumbers rows, it returns each one's former number."""
         if len(self._rows.dying) and len(dead := self._rows.dead(before)):
             self._loose.remove(dead)
+            self._copies.remove(dead)
             if self._finder:
                 self._finder.remove(dead)
             self._rows.free(dead)
@@ -112,11 +117,14 @@ class Index:
             self._screen_ripe()
         if self._finder and len(returned := self._finder.tidy()):
             self._admit(returned)
+        if self._copies and len(returned := self._copies.tidy()):
+            self._admit(returned)
         if not self._rows.wasteful():
             return None
         old = self._rows.compact()
         self._loose.renumber(old)
         self._repack_loose()
+        self._copies.renumber(old)
         if self._finder:
             self._finder.renumber(old)
         return old
@@ -172,7 +180,7 @@ class Index:
 
     def _pass(self, queries: Queries, waiting: Array, effort: Effort) -> Found:
         """Answer the queries with these numbers, and the others with nothing."""
-        with opened(queries, self._rows, *self._call, self._floor, effort) as batch:
+        with opened(queries, self._rows, *self._call, effort) as batch:
             if queries.mask_of is not None:
                 waiting = waiting[queries.mask_of[waiting].argsort(kind="stable")]
             if queries.spaces is not None:
@@ -192,6 +200,8 @@ class Index:
                 loose.scan_vectorized(self._loose, batch, waiting, self._rows, self._metric, self._kind)
             elif len(self._loose) and len(waiting):
                 loose.scan(self._loose, batch, waiting)
+            if self._copies:
+                self._copies.scan(batch, waiting)
             if math.isnan(batch.search.bounds.max(initial=0.0)):
                 raise self._metric.failure()
             return batch.found()

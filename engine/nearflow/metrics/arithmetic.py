@@ -56,6 +56,10 @@ def _multiply_add(_: Any, x: Any, y: Any, z: Any) -> Any:
     return _REAL(_REAL, _REAL, _REAL), lambda _, builder, __, args: _llvm(builder, "llvm.fmuladd.f64", args)
 
 
+def multiply_add_lanes(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
+    return _llvm(builder, f"llvm.fmuladd.v{x.type.count}f64", [x, y, z])
+
+
 def _polynomial(coefficients: list[float]) -> Any:
     """Horner's rule, unrolled: a loop within a loop would not be vectorized. The constant term comes first."""
 

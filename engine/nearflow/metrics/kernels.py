@@ -100,7 +100,7 @@ def all_pairs(kernel: Kernel, a: Vectors, b: Vectors) -> Array | None:
     return distances if _fill(distances, kernel.address, a_rows, b_rows, kernel.params.ctypes.data, block) else None
 
 
-def _aligned(matrix: Array) -> Array:
+def aligned(matrix: Array) -> Array:
     """A copy whose rows start on cache lines, since a load across two of them costs double."""
     stride = -(-matrix.shape[1] * matrix.itemsize // 64) * 64
     raw = np.empty(len(matrix) * stride + 64, np.uint8)
@@ -116,7 +116,7 @@ def _addresses(vectors: Vectors, reused: bool) -> tuple[Array, list[Array]]:
         arrays = [np.ascontiguousarray(vectors.values), np.ascontiguousarray(vectors.features, np.int64)]
         starts, rows[:, 2] = vectors.offsets[:-1], np.diff(vectors.offsets)
     else:
-        arrays = [_aligned(vectors) if reused else np.ascontiguousarray(vectors)]
+        arrays = [aligned(vectors) if reused else np.ascontiguousarray(vectors)]
         starts, rows[:, 2] = np.arange(len(vectors)) * arrays[0].shape[1], vectors.shape[1]
     for column, array in enumerate(arrays):
         rows[:, column] = array.ctypes.data + starts * array.itemsize

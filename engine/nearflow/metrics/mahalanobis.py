@@ -5,23 +5,64 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.np.numpy_support import carray
 from threadpoolctl import threadpool_limits
 
 from nearflow.errors import UsageError
-from nearflow.metrics.arithmetic import inlined, peak, plus, unit, wide
+from nearflow.metrics.arithmetic import (
+    STACK_VALUES,
+    emitted,
+    inlined,
+    multiply_add_lanes,
+    on_stack,
+    peak,
+    plus,
+    unit,
+    wide,
+)
+from nearflow.metrics.kernels import aligned
 from nearflow.metrics.metric import TRUE_METRIC, BuiltIn
 from nearflow.vectors import Array
 
 _BLOCK_ROWS = 1024
+_PANEL = 32  # Rows of W whose sums stay in registers.
+
+
+def _panels(whitening: Array) -> Array:
+    """A lower-triangular matrix, `_PANEL` rows at a time: each column of these, up to the diagonal. On a cache line."""
+    dim = len(whitening)
+    padded = np.vstack([whitening, np.zeros((-dim % _PANEL, dim))])
+    panels = [padded[first : first + _PANEL, : first + _PANEL].T.ravel() for first in range(0, dim, _PANEL)]
+    return aligned(np.concatenate(panels)[None])[0]
+
+
+@emitted
+def _panel_times(_: Any, panels: Any, start: Any, vector: Any, columns: Any, product: Any) -> Any:
+    """Write `_PANEL` values: the panel at `panels[start]` times a vector."""
+
+    def emit(context: Any, b: ir.IRBuilder, _: Any, args: Any) -> None:
+        lanes = ir.VectorType(ir.DoubleType(), _PANEL)
+        panel = b.bitcast(b.gep(args[0], [args[1]]), lanes.as_pointer())
+        values, out = (context.make_array(vector)(context, b, args[n]).data for n in (2, 4))
+        sums = cgutils.alloca_once_value(b, lanes(None))
+        with cgutils.for_range(b, args[3]) as column:
+            value = b.insert_element(lanes(None), b.load(b.gep(values, [column.index])), ir.IntType(32)(0))
+            spread = b.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), _PANEL)(None))
+            b.store(multiply_add_lanes(b, b.load(b.gep(panel, [column.index]), align=8), spread, b.load(sums)), sums)
+        b.store(b.load(sums), b.bitcast(out, lanes.as_pointer()), align=8)
+
+    return types.void(panels, types.int64, vector, types.int64, product), emit
 
 
 @inlined
 def mahalanobis(a: Array, b: Array, params: Any) -> float:
-    """‖W·(a − b)‖ for the lower-triangular W in `params`. Subtracting first keeps far-off points exact."""
-    dim = len(a)
-    whitening = carray(params, (dim, dim))
-    gaps, white = np.empty(dim), np.empty(dim)
+    """‖W·(a − b)‖ for W as `_panels` lays it out. Subtracting first keeps far-off points exact."""
+    dim, room = len(a), 2 * len(a) + _PANEL
+    scratch = carray(on_stack(), room) if room <= STACK_VALUES else np.empty(room)
+    gaps, white = scratch[:dim], scratch[dim : 2 * dim]
     for i in range(dim):
         gaps[i] = wide(a[i]) - wide(b[i])
     top = peak(gaps)
@@ -30,11 +71,11 @@ def mahalanobis(a: Array, b: Array, params: Any) -> float:
     scale = unit(top)
     for i in range(dim):
         gaps[i] *= scale
-    for i in range(dim):
-        total = 0.0
-        for j in range(min(dim, (i | 31) + 1)):  # Whole registers are faster than stopping at the diagonal.
-            total = plus(total, whitening[i, j] * gaps[j])
-        white[i] = total
+    used = 0
+    for first in range(0, dim, _PANEL):
+        columns = min(first + _PANEL, dim)
+        _panel_times(params, used, gaps, columns, white[first:])
+        used += columns * _PANEL
     rescale, total = unit(peak(white)), 0.0
     for i in range(dim):
         total = plus(total, (white[i] * rescale) ** 2)
@@ -48,7 +89,7 @@ class Mahalanobis(BuiltIn):
         self.covariance = _symmetric(covariance)
         self.whitening = _whitening(self.covariance)
         self.dim = len(self.covariance)
-        super().__init__("mahalanobis", mahalanobis, TRUE_METRIC, ("dense",), params=self.whitening.ravel())
+        super().__init__("mahalanobis", mahalanobis, TRUE_METRIC, ("dense",), params=_panels(self.whitening))
 
 
 def _symmetric(covariance: Any) -> Array:

@@ -42,9 +42,7 @@ class QueryBatch:
 
 
 @contextmanager
-def opened(
-    queries: Queries, rows: Rows, kernel: int, params: int, floor: float, effort: Effort
-) -> Iterator[QueryBatch]:
+def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: Effort) -> Iterator[QueryBatch]:
     vectors, asked = rows.storage.asked(queries.vectors)
     count = len(vectors)
     asks = np.zeros(count, ASK)
@@ -66,7 +64,7 @@ def opened(
     bounds = np.empty(count)
     bounds[:] = np.inf if queries.radii is None else queries.radii
     search = Search(
-        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params, floor
+        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params
     )
     try:
         yield QueryBatch(

@@ -4,6 +4,7 @@ Entries are pairs of float64, (distance, row), in memory from the C library that
 only appended; from then on they are a heap with the worst, by (distance, born), on top.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ ASK = np.dtype(
         for field in ("k", "at", "mask", "groups", "excluded_start", "excluded_end", "entries", "count", "room", "kept")
     ]
 )
+_BUCKETS = 3  # For each entry.
 _SHORT = 16  # Up to this many entries, sorting by insertion beats a heap.
 
 
@@ -53,7 +55,7 @@ def _heapify(address: int, count: int, born: Array) -> None:
 
 
 @compiled
-def _sort(address: int, count: int, born: Array) -> None:
+def _sort_few(address: int, count: int, born: Array) -> None:
     entries = pointer(address, np.float64)
     if count > _SHORT:
         _heapify(address, count, born)
@@ -76,6 +78,38 @@ def _resized(address: int, size: int) -> int:
     if not resized:
         raise MemoryError
     return resized
+
+
+@compiled
+def _sort(address: int, count: int, born: Array) -> None:
+    """Deal the entries into buckets by distance, then sort each: comparisons are mostly mispredicted branches."""
+    entries, low, high = pointer(address, np.float64), math.inf, -math.inf
+    for i in range(count if count > _SHORT else 0):
+        low, high = min(low, entries[2 * i]), max(high, entries[2 * i])
+    buckets = _BUCKETS * count
+    if not 1e-300 < high - low < math.inf:
+        _sort_few(address, count, born)
+        return
+    scale, scratch = (buckets - 1) / (high - low), _resized(int64(0), 16 * count + 4 * buckets)
+    dealt, starts = pointer(scratch, np.float64), pointer(scratch + 16 * count, np.int32)
+    for bucket in range(buckets):
+        starts[bucket] = 0
+    for i in range(count):
+        dealt[2 * i], dealt[2 * i + 1] = entries[2 * i], entries[2 * i + 1]
+        starts[int((entries[2 * i] - low) * scale)] += 1
+    end = 0
+    for bucket in range(buckets):
+        end += starts[bucket]
+        starts[bucket] = end
+    for i in range(count):
+        bucket = int((dealt[2 * i] - low) * scale)
+        starts[bucket] -= 1
+        entries[2 * starts[bucket]], entries[2 * starts[bucket] + 1] = dealt[2 * i], dealt[2 * i + 1]
+    for bucket in range(buckets - 1, -1, -1):
+        if end - starts[bucket] > 1:
+            _sort_few(address + 16 * starts[bucket], end - starts[bucket], born)
+        end = starts[bucket]
+    free(scratch)
 
 
 @compiled

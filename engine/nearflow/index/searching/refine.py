@@ -12,7 +12,7 @@ from numba import types
 from nearflow.index.machine.compiling import compiled, inner
 from nearflow.index.machine.native import CACHE_LINE, address, call, int64, pointer, prefetch
 from nearflow.index.queries import NEVER
-from nearflow.index.searching.heaps import keep, loses_ties
+from nearflow.index.searching.heaps import keep
 from nearflow.index.table.storage import Operand
 from nearflow.vectors import Array
 
@@ -52,12 +52,11 @@ class Search(NamedTuple):
     asked: Operand
     kernel: int
     params: int
-    floor: float  # No distance is less.
     sieve: Sieve = Sieve()
 
 
 @inner
-def _vector(operand: Operand, i: int) -> tuple[int, int, int]:
+def vector_at(operand: Operand, i: int) -> tuple[int, int, int]:
     """A kernel's three arguments for one vector."""
     if not operand.starts:
         return operand.values + i * operand.width * operand.itemsize, int64(0), operand.width
@@ -90,6 +89,22 @@ def _judge(search: Search, q: int, row: int, distance: float) -> None:
         search.bounds[q] = distance
 
 
+@inner
+def measure(search: Search, q: int, row: int) -> float:
+    a, b = vector_at(search.asked, q), vector_at(search.stored, row)
+    if len(search.radii):
+        a, b = b, a
+    distance: float = call(search.kernel, np.float64, (*a, *b, search.params))
+    return distance
+
+
+@inner
+def offer(search: Search, q: int, row: int, distance: float) -> None:
+    """Consider a row whose distance is known."""
+    if not distance > search.bounds[q] and _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row):
+        _judge(search, q, row, distance)
+
+
 @compiled
 def refine(search: Search, pairs: Array, count: int) -> None:
     """Consider the first `count` (query, row) pairs, an int64 matrix, which this overwrites."""
@@ -97,8 +112,6 @@ def refine(search: Search, pairs: Array, count: int) -> None:
     for i in range(count):
         q, row = pairs[i, 0], pairs[i, 1]
         pairs[left, 0], pairs[left, 1] = q, row
-        if search.bounds[q] == search.floor and loses_ties(search.asks[q], row, search.born):
-            continue  # Among many copies of the query, the later ones need not be measured.
         left += _unmasked(search.asks[q], row) & (not math.isnan(search.bounds[q]))
     if sieve.sift:
         codes = sieve.rows, sieve.row_bytes, sieve.probes, sieve.probe_bytes
@@ -107,19 +120,16 @@ def refine(search: Search, pairs: Array, count: int) -> None:
     for i in range(count):
         q, row = pairs[i, 0], pairs[i, 1]
         pairs[left, 0], pairs[left, 1] = q, row
-        prefetch(_vector(search.stored, row)[0])
+        prefetch(vector_at(search.stored, row)[0])
         left += _eligible(search, search.asks[q], row)
     for i in range(-_AHEAD, left):
         if i + _AHEAD < left:
-            values, _, length = _vector(search.stored, pairs[i + _AHEAD, 1])
+            values, _, length = vector_at(search.stored, pairs[i + _AHEAD, 1])
             for offset in range(0, min(length * search.stored.itemsize, _FETCHED_BYTES), CACHE_LINE):
                 prefetch(values + offset)
         if i >= 0 and not math.isnan(search.bounds[pairs[i, 0]]):
             q, row = pairs[i, 0], pairs[i, 1]
-            a, b = _vector(search.asked, q), _vector(search.stored, row)
-            if len(search.radii):
-                a, b = b, a
-            _judge(search, q, row, call(search.kernel, np.float64, (*a, *b, search.params)))
+            _judge(search, q, row, measure(search, q, row))
 
 
 @compiled
@@ -139,10 +149,4 @@ def accept(search: Search, queries: Array, rows: Array, distances: Array) -> Non
     """Like `refine_all`, given the matrix of distances."""
     for i in range(len(queries)):
         for j in range(len(rows)):
-            q, row = queries[i], rows[j]
-            if (
-                not distances[i, j] > search.bounds[q]
-                and _unmasked(search.asks[q], row)
-                and _eligible(search, search.asks[q], row)
-            ):
-                _judge(search, q, row, distances[i, j])
+            offer(search, queries[i], rows[j], distances[i, j])
