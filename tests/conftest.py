@@ -37,6 +37,13 @@ def name() -> str:
     return f"test-{uuid.uuid4().hex[:12]}"
 
 
+@pytest.fixture
+def eager_workers(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Every worker is taken on after a few items."""
+    monkeypatch.setattr("nearflow.stream.route._ITEMS_A_WORKER", 1)
+    monkeypatch.setattr("nearflow.stream.route._WINDOWED", 1)
+
+
 @pytest.fixture(autouse=True)
 def no_outside_redis(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.delenv("NEARFLOW_REDIS_URL", raising=False)

@@ -25,7 +25,7 @@ def flow_over(events, **options):
 
 
 @pytest.mark.parametrize(("lanes", "workers"), [(2, 2), (3, 1), (2, 3)])
-def test_the_three_streams_hold_the_models_outputs_on_any_workers(lanes, workers):
+def test_the_three_streams_hold_the_models_outputs_on_any_workers(lanes, workers, eager_workers):
     events, options = model.random_events(random.Random(5), 700), {"max_delay": 6, "window": 25}
     flow, found = flow_over(events, workers=lanes, **options)
     cluster_main(flow, [], 0, worker_count_per_proc=workers)

@@ -1,5 +1,6 @@
 import random
 import sqlite3
+import time
 from itertools import count, islice
 
 import numpy as np
@@ -11,11 +12,25 @@ from tests import model
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_real_dataflow_gives_the_models_outputs(seed):
+def test_the_real_dataflow_gives_the_models_outputs(seed, eager_workers):
     rng = random.Random(seed)
     options, events = model.random_options(rng), model.random_events(rng, 1000)
     outputs = nearflow.replay(events, workers=1 + seed, batch_size=23, **options)
     assert model.comparable(outputs) == model.expected(events, **options)
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_a_scan_that_moves_between_lanes_as_the_load_changes_gives_the_models_outputs(workers, eager_workers):
+    rng = random.Random(workers)
+    options, events = model.random_options(rng), model.random_events(rng, 2500)
+
+    def bursts():
+        for place, event in enumerate(events):
+            if place % 300 < 3:
+                time.sleep(0.025)  # Ends the chunk.
+            yield event
+
+    assert model.comparable(nearflow.replay(bursts(), workers=workers, **options)) == model.expected(events, **options)
 
 
 def test_a_matrix_is_searched_against_a_reference_whose_covariance_is_estimated():

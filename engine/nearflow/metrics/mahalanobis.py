@@ -36,7 +36,7 @@ def _panels(whitening: Array) -> Array:
     dim = len(whitening)
     padded = np.vstack([whitening, np.zeros((-dim % _PANEL, dim))])
     panels = [padded[first : first + _PANEL, : first + _PANEL].T.ravel() for first in range(0, dim, _PANEL)]
-    return aligned(np.concatenate(panels)[None])[0]
+    return aligned(np.concatenate(panels)[None]).ravel()
 
 
 @emitted

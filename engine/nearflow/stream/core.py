@@ -1,7 +1,5 @@
 """The stages joined by plain calls, with no Bytewax: what simulations and property tests drive."""
 
-from dataclasses import replace
-
 from nearflow.answers import Answered
 from nearflow.chunks import Chunk
 from nearflow.options import Options
@@ -17,7 +15,7 @@ class Core:
 
     def __init__(self, options: Options, workers: int = 1, durable: bool = True) -> None:
         self._decoder, self._sequencer = Decoder(options), Sequencer(options, durable)
-        self._router, self._merge = Router(replace(options, workers=workers), workers), Merge(options)
+        self._router, self._merge = Router(options, workers, at_once=True), Merge(options)
         self._shards = [Shard(options, worker) for worker in range(workers)]
 
     def process(self, chunk: Chunk) -> Answered | None:

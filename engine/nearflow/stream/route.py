@@ -23,16 +23,16 @@ def wanted(event: Event) -> int:
 
 
 class Router:
-    """Unless the user has set their number, workers are taken on as the set grows, and lend their cores until then.
+    """Unless they are all wanted `at_once`, workers are taken on as the set grows, and lend their cores until then.
 
     Each worker that holds items sketches every query and fills a list for it, which on a small set is most of the work.
     An item stays where it was put. No answer depends on where that is, since every worker hears of every death.
     """
 
-    def __init__(self, options: Options, workers: int) -> None:
+    def __init__(self, options: Options, workers: int, at_once: bool) -> None:
         self._packing, self._workers = Packing(options.vectors, options.dtype), workers
         self._share = _ITEMS_A_WORKER * (_WINDOWED if options.window or options.ttl else 1)
-        self._employed = workers if options.workers or options.processes > 1 or options.peers else 1
+        self._employed = workers if at_once else 1
         self._items = self._owed = self._turn = 0
         self._watches: dict[int, Watch] = {}
 
