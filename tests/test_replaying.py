@@ -33,6 +33,13 @@ def test_a_scan_that_moves_between_lanes_as_the_load_changes_gives_the_models_ou
     assert model.comparable(nearflow.replay(bursts(), workers=workers, **options)) == model.expected(events, **options)
 
 
+def test_answers_too_large_for_one_chunk_all_come_out_in_order(monkeypatch):
+    monkeypatch.setattr("nearflow.stream.sequencer._ANSWER_BYTES", 5000)
+    rng = random.Random(0)
+    options, events = model.random_options(rng), model.random_events(rng, 600)
+    assert model.comparable(nearflow.replay(events, batch_size=100, **options)) == model.expected(events, **options)
+
+
 def test_a_matrix_is_searched_against_a_reference_whose_covariance_is_estimated():
     rng = np.random.default_rng(0)
     items, queries = rng.normal(size=(3000, 4)) * [1, 5, 20, 0.1], rng.normal(size=(30, 4))

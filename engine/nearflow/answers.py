@@ -43,6 +43,7 @@ class Tally:
     """What was found, whether or not `--emit` lets it out."""
 
     results: int = 0
+    neighbors: int = 0
     alerts: Counter[str] = field(default_factory=Counter)  # By rule, and "update".
     nearest: list[float] = field(default_factory=list)  # Of each result that has a neighbour.
     kth: list[float] = field(default_factory=list)  # Of each result that has all k.
@@ -67,4 +68,4 @@ class Answered:
     chunk: Chunk | None = None  # Only under `--record`.
     tally: Tally = field(default_factory=Tally)
     reference: bool = False  # Whether its events came from `--reference`.
-    unfinished: bool = False  # Events are due that its commit had no room for. Any further chunk takes them up.
+    unfinished: bool = False  # Events are due that it had no room for. Any further chunk takes them up.

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from nearflow import limits
 from nearflow.vectors import Array
 
 
@@ -70,6 +71,7 @@ class Chunk:
     release: bool | None = None  # Whether to release, after the parts, all that waits. None: only at the end.
     snapshot: Snapshot | None = None  # In place of parts, before any chunk with parts.
     began: float = 0.0  # `time.monotonic()` when it entered the dataflow.
+    within_radius: int = limits.K  # How many neighbours to expect of a search with a radius and no k.
 
     def __len__(self) -> int:
         return sum(map(len, self.parts))

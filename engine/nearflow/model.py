@@ -1,7 +1,6 @@
 """`KNN`: the stream's index over a fixed set, as a scikit-learn estimator."""
 
 import functools
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -16,11 +15,10 @@ from nearflow import metrics
 from nearflow.errors import UsageError
 from nearflow.index import Index
 from nearflow.index.queries import Queries
+from nearflow.index.sharing import SHARED_FROM, search_shared
 from nearflow.metrics import inputs
 from nearflow.options import Options, cores
-from nearflow.vectors import Array, Kind, Sparse, Vectors, stack
-
-_LEAST_QUERIES = 16  # Fewer are not worth a thread.
+from nearflow.vectors import Array, Kind, Sparse, Vectors, between, stack
 
 
 class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -147,30 +145,24 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _build(self, rows: Vectors) -> None:
         dim = None if isinstance(rows, Sparse) else rows.shape[1] * (8 if self._kind == "bits" else 1)
         indexes = []
-        for start, end in _parts(len(rows), self._blocks):
+        for start, end in pairwise(len(rows) * block // self._blocks for block in range(self._blocks + 1)):
             indexes.append(Index(self.metric_, self._kind, dim, self._dtype, recall=self._recall))
-            indexes[-1].add(_between(rows, start, end), np.arange(start, end))  # `born` is the row's number in X.
+            indexes[-1].add(between(rows, start, end), np.arange(start, end))  # `born` is the row's number in X.
         self._indexes = indexes
 
     def _stored(self) -> Vectors:
         return stack([index.vectors(np.argsort(index.born[: index.size])) for index in self._indexes])
 
     def _search(self, queries: Vectors, k: int) -> tuple[Array, Array]:
-        """Each worker takes a share of the queries through every block."""
-        if len(queries) < 2 * _LEAST_QUERIES:
-            return self._merged(queries, k)
-        shares = _parts(len(queries), min(self._workers(), len(queries) // _LEAST_QUERIES))
-        parts = [_between(queries, *share) for share in shares]
-        # The workers are all the threads that were asked for, so BLAS may not start more.
-        with _thread_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(len(parts)) as pool:
-            others = [pool.submit(self._merged, part, k) for part in parts[1:]]
-            distances, rows = zip(self._merged(parts[0], k), *(other.result() for other in others), strict=True)
-        return np.concatenate(distances), np.concatenate(rows)
+        if len(queries) < SHARED_FROM:
+            return self._merged(queries, k, 1)
+        with _thread_pools().limit(limits=1, user_api="blas"):  # The workers are all the threads that were asked for.
+            return self._merged(queries, k, self._workers())
 
-    def _merged(self, queries: Vectors, k: int) -> tuple[Array, Array]:
-        distances, rows = _nearest(self._indexes[0], queries, k, None)
+    def _merged(self, queries: Vectors, k: int, threads: int) -> tuple[Array, Array]:
+        distances, rows = _nearest(self._indexes[0], queries, k, None, threads)
         for index in self._indexes[1:]:
-            more_distances, more_rows = _nearest(index, queries, k, distances[:, -1])
+            more_distances, more_rows = _nearest(index, queries, k, distances[:, -1], threads)
             distances, rows = np.hstack([distances, more_distances]), np.hstack([rows, more_rows])
             best = np.argsort(distances, axis=1, kind="stable")[:, :k]  # Earlier blocks hold the lower rows.
             distances, rows = np.take_along_axis(distances, best, axis=1), np.take_along_axis(rows, best, axis=1)
@@ -209,16 +201,8 @@ def _positive(name: str, value: Any) -> int:
     return int(value)
 
 
-def _parts(count: int, parts: int) -> list[tuple[int, int]]:
-    return list(pairwise(count * part // parts for part in range(parts + 1)))
-
-
-def _between(vectors: Vectors, start: int, end: int) -> Vectors:
-    return vectors[np.arange(start, end)] if isinstance(vectors, Sparse) else vectors[start:end]
-
-
-def _nearest(index: Index, queries: Vectors, k: int, radii: Array | None) -> tuple[Array, Array]:
-    found = index.search(Queries(queries, np.full(len(queries), k), radii=radii))
+def _nearest(index: Index, queries: Vectors, k: int, radii: Array | None, threads: int) -> tuple[Array, Array]:
+    found = search_shared(index, Queries(queries, np.full(len(queries), k), radii=radii), threads)
     if len(found.rows) == k * len(queries):
         return found.distances.reshape(len(queries), k), index.born[found.rows].reshape(len(queries), k)
     filled = np.arange(k) < np.diff(found.offsets)[:, None]

@@ -69,6 +69,6 @@ def knn(step_id: str, up: Stream[Any], **options: Any) -> KnnOut:
     keys = keys_of(checked.workers or cores())
     keyed = op.flat_map_batch("gather", up, lambda events: [(keys[0], events)])
     chunks = op.key_rm("chunks", op.stateful_batch("chunk", keyed, partial(_Chunking, checked)))
-    outcomes = answer(chunks, checked, Lanes(keys), durable=False)
+    outcomes = answer(chunks, checked, Lanes(keys), durable=False, bounded=False)
     streams: list[Any] = [op.flat_map(name, outcomes, partial(_outputs, name)) for name in KnnOut.__annotations__]
     return KnnOut(*streams)

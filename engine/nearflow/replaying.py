@@ -71,15 +71,16 @@ def _outputs(options: Options, chunks: Iterable[Chunk]) -> Iterator[Output]:
 
     atexit.register(finish)  # An iterator may be left unfinished.
     try:
-        unanswered = 0
+        unanswered, unfinished = 0, False
         for chunk in chunks:
             source.chunks.put(chunk)
-            unanswered += chunk.snapshot is None
-            while unanswered > (0 if chunk.end or len(chunk) < _TRICKLE else _AHEAD):
+            unanswered += len(chunk)
+            ahead = _AHEAD * len(chunk) if len(chunk) >= _TRICKLE else 0
+            while chunk.end or unfinished or unanswered > ahead:
                 if (group := answers.get()) is None:
                     return running.result()
-                unanswered -= len(group)
                 for answered in group:
+                    unanswered, unfinished = unanswered - answered.events, answered.unfinished
                     yield from answered.outputs
         running.result()
     finally:

@@ -50,6 +50,10 @@ class Sparse:
 Vectors: TypeAlias = Array | Sparse
 
 
+def between(vectors: Vectors, start: int, end: int) -> Vectors:
+    return vectors[np.arange(start, end)] if isinstance(vectors, Sparse) else vectors[start:end]
+
+
 def stack(parts: Sequence[Any]) -> Vectors:
     """The rows of one or more `Vectors` of a kind, in order."""
     if len(parts) == 1:

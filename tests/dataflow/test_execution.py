@@ -59,7 +59,7 @@ def test_a_slow_sink_holds_the_source_back_and_a_stop_delivers_all_that_was_read
 
 
 def test_a_release_too_large_for_one_commit_is_finished_in_several(monkeypatch):
-    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 2000)
+    monkeypatch.setattr("nearflow.stream.sequencer._ANSWER_BYTES", 2000)
     source, delivered = Endless(), []
     source.read = lambda limit, wait: Chunk([Part([{"vector": [n], "time": -n} for n in range(90)])], end=True)
     options = with_metric(Options.of(max_delay="1h"))

@@ -28,7 +28,7 @@ def test_any_batching_sharding_and_restarts_give_the_models_outputs(seed):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_events_that_a_commit_has_no_room_for_keep_their_order_across_restarts(seed, monkeypatch):
-    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 2000)
+    monkeypatch.setattr("nearflow.stream.sequencer._ANSWER_BYTES", 2000)
     rng = random.Random(seed)
     options, events = model.random_options(rng), model.random_events(rng, 400)
     driver, outputs = Driver(**options), []

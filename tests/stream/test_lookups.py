@@ -95,7 +95,7 @@ def test_each_request_gets_its_own_outputs_whatever_is_emitted():
 
 
 def test_a_request_that_spans_commits_gets_one_reply_unless_that_would_be_too_large(monkeypatch):
-    monkeypatch.setattr("nearflow.stream.sequencer._COMMIT_BYTES", 1000)
+    monkeypatch.setattr("nearflow.stream.sequencer._ANSWER_BYTES", 1000)
     monkeypatch.setattr("nearflow.limits.REPLY_NEIGHBORS", 100)
     driver, replies = Driver(), []
     for count in (20, 21):

@@ -110,7 +110,7 @@ class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Ou
         self._in_flow += 1
         self._ended, self._releasing = self._ended or chunk.end, chunk.releases
         self._last_in, self._pause = now, 0
-        return [replace(chunk, began=now)]
+        return [replace(chunk, began=now, within_radius=self._pace.within_radius)]
 
     def _read(self) -> Chunk | None:
         # With nothing in the flow this worker has nothing else to do, so it may block.
@@ -132,7 +132,7 @@ class Pump(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str, Ou
             self._in_flow -= 1
             if outcome is not None:
                 now = time.monotonic()
-                self._pace.note(outcome.events, now - max(outcome.began, self._last_out))
+                self._pace.note(outcome, now - max(outcome.began, self._last_out))
                 self._last_out, self._unfinished = now, outcome.unfinished
                 self._delivery.put(outcome, alone=outcome.events == 1 and not self._in_flow)
 

@@ -60,7 +60,7 @@ def _run(plan: Plan, lifelines: Lifelines, pump: Pump | None) -> None:
     processes = max(1, len(plan.addresses))
     keys = lanes_with_side(plan.workers, processes) if plan.workers * processes > 1 else Lanes(keys_of(1))
     threads = plan.workers + (keys.side is not None)
-    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, keys, plan.durable)
+    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, keys, durable=plan.durable, bounded=True)
     op.output("commit", outcomes, Outlet(pump))
     with threadpool_limits(1, "blas"):  # The workers already fill the cores.
         running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=threads))

@@ -1,5 +1,7 @@
 """How many events to read at a time."""
 
+from nearflow import limits
+from nearflow.answers import Answered
 from nearflow.options import Options
 
 _FIRST = 256
@@ -20,9 +22,12 @@ class Pace:
         self._most = most_events(options)
         self._fewest = options.batch_size or _FEWEST
         self.limit = options.batch_size or min(self._most, _FIRST)
+        self.within_radius = limits.K
 
-    def note(self, events: int, seconds: float) -> None:
+    def note(self, answered: Answered, seconds: float) -> None:
+        if results := answered.tally.results:
+            self.within_radius = min(limits.K, 1 + 2 * answered.tally.neighbors // results)
         if seconds > 2 * _SECONDS:
             self.limit = max(self._fewest, self.limit // 2)
-        elif seconds < _SECONDS and 2 * events >= self.limit:
+        elif seconds < _SECONDS and 2 * answered.events >= self.limit:
             self.limit = min(self._most, 2 * self.limit)

@@ -124,8 +124,8 @@ class _Gathering(Generic[T]):
 class _Stages:
     """Builds each stage on the worker that runs it."""
 
-    def __init__(self, options: Options, lanes: Lanes, durable: bool) -> None:
-        self._options, self._lanes, self._durable = options, lanes, durable
+    def __init__(self, options: Options, lanes: Lanes, durable: bool, bounded: bool) -> None:
+        self._options, self._lanes, self._durable, self._bounded = options, lanes, durable, bounded
         # `write` and `scan` have the same key, so they meet their shard on the same thread.
         self._shards: dict[int, Shard] = {}
         # The first shard changes lanes only when it has scanned every batch so far, so it is never on both.
@@ -137,7 +137,7 @@ class _Stages:
         return lambda chunk: [decoder.decode(chunk)]
 
     def sequence(self) -> Stage:
-        return Sequencer(self._options, self._durable).sequence
+        return Sequencer(self._options, self._durable, self._bounded).sequence
 
     def _router(self) -> Router:
         options = self._options
@@ -196,9 +196,11 @@ class _Stages:
         return stage
 
 
-def answer(chunks: Stream[Chunk], options: Options, lanes: Lanes, durable: bool) -> Stream[tuple[str, Outcome]]:
-    """Add the stages to a flow whose chunks all come from one worker."""
-    stages = _Stages(options, lanes, durable)
+def answer(
+    chunks: Stream[Chunk], options: Options, lanes: Lanes, *, durable: bool, bounded: bool
+) -> Stream[tuple[str, Outcome]]:
+    """Add the stages to a flow whose chunks all come from one worker. `Sequencer` explains `bounded`."""
+    stages = _Stages(options, lanes, durable, bounded)
 
     def lane_of(message: Any) -> str:
         if not isinstance(message, _Task | _Ready):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nearflow.vectors import Array, Vectors, offsets_of
+from nearflow.vectors import Array, Vectors, between, offsets_of
 
 NEVER = 2**63 - 1
 
@@ -46,7 +46,7 @@ def part_of(queries: Queries, start: int, end: int) -> Queries:
     columns = {name: getattr(queries, name) for name in ("k", "at", "spaces", "radii", "mask_of", "group_of")}
     return replace(
         queries,
-        vectors=queries.vectors[np.arange(start, end)],
+        vectors=between(queries.vectors, start, end),
         excluded_offsets=None if queries.excluded_offsets is None else queries.excluded_offsets[start : end + 1],
         **{name: column[start:end] for name, column in columns.items() if column is not None},
     )

@@ -11,6 +11,7 @@ from nearflow.options import cores
 
 # A part with fewer queries, or fewer pairs of a query and a row, does not repay a thread's waking.
 _QUERIES, _PAIRS = 16, 2**18
+SHARED_FROM = 2 * _QUERIES
 
 
 @cache

@@ -56,6 +56,7 @@ class Merge:
         queries = dict(zip(batch.asking, range(len(batch.asking)), strict=True))
         ends = nearest.offsets.tolist() if nearest else []
         found = list(map(Neighbor, nearest.ids.tolist(), nearest.distances.tolist())) if nearest else []
+        tally.neighbors += len(found)
         for place, event in enumerate(batch.events):
             if event.op in (OBSERVE, QUERY):
                 query = queries.get(place, -1)

@@ -11,7 +11,7 @@ from nearflow.index import Index
 from nearflow.index.filtering import filters
 from nearflow.index.filtering.attributes import Attributes
 from nearflow.index.machine.memory import lengthened
-from nearflow.index.queries import Found, Queries, joined, part_of
+from nearflow.index.queries import NEVER, Found, Queries, joined, part_of
 from nearflow.index.sharing import search_shared
 from nearflow.options import Options
 from nearflow.stream.batches import Asked, Lookup, Writes
@@ -86,8 +86,14 @@ class Replica:
         masks, mask_of = _numbered([wheres.get(number) for number in part])
         names, group_of = _numbered([each and each.search.group_by for each in own])
         excluded, offsets = self._excluded([each.excluded if each else [] for each in own])
+        k = queries.k
+        if (
+            group_of is not None
+        ):  # Until a query has k groups it can rule nothing out, so it must not wait for too many.
+            k = np.minimum(k, np.array([*map(self.attributes.most_groups, names), NEVER]).clip(1)[group_of])
         return replace(
             queries,
+            k=k,
             radii=np.array(radii) if min(radii) < np.inf else None,
             masks=list(map(self.attributes.mask, masks)),
             mask_of=mask_of,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from nearflow import limits
 from nearflow.answers import Changes, Standing
 from nearflow.chunks import Chunk, Part, Request, Snapshot
 from nearflow.options import Options, microseconds
@@ -15,9 +16,9 @@ from nearflow.stream.events import NO_TIME, QUERY, REJECTED, TICK, Event
 from nearflow.stream.timeline import Timeline, wrong_size
 from nearflow.stream.watermark import Waiting
 
-# Redis takes only so much in one transaction, and one tick can release millions of events. Those for which a chunk's
-# commit has no room wait, in order, for the next.
-_COMMIT_BYTES = 96 * 2**20
+# One tick can release millions of events, and one chunk can ask for millions of neighbours. Events for which a chunk's
+# answer has no room wait, in order, for the next.
+_ANSWER_BYTES = 96 * 2**20
 _NEIGHBOR_BYTES = 64
 
 
@@ -26,8 +27,10 @@ def _known(time: int) -> int | None:
 
 
 class Sequencer:
-    def __init__(self, options: Options, durable: bool) -> None:
-        self._options, self._durable = options, durable
+    def __init__(self, options: Options, durable: bool, bounded: bool = True) -> None:
+        """If it is `bounded`, its caller must follow an unfinished answer with another chunk."""
+        self._options, self._durable, self._bounded = options, durable, bounded
+        self._within_radius = limits.K
         self._failure: str | None = None
         self._unstored: dict[int, Event] = {}  # Events of this chunk that wait, by seq.
         self._released: list[int] = []  # Seqs of earlier chunks that wait no more.
@@ -58,7 +61,8 @@ class Sequencer:
             self._restore_watches()
         if chunk.active is not None:
             self._waiting.set_active(chunk.active)
-        self._room = _COMMIT_BYTES if self._durable else math.inf
+        self._room = _ANSWER_BYTES if self._bounded else math.inf
+        self._within_radius = chunk.within_radius
         self._release()
         first = self._counters.seq
         for part, events in zip(chunk.parts, decoded.events, strict=True):
@@ -138,7 +142,8 @@ class Sequencer:
 
     def _process(self, event: Event) -> None:
         self._timeline.process(event)
-        self._room -= _NEIGHBOR_BYTES * event.k + len(event.vector)
+        k = event.k if event.search is None or not event.search.open_ended else self._within_radius
+        self._room -= _NEIGHBOR_BYTES * k + len(event.vector)
         if self._options.strict:
             if event.op == REJECTED:
                 self._failure = f"event {event.seq}: {event.error}"

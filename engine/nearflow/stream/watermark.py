@@ -1,4 +1,4 @@
-"""Events wait here until the watermark reaches their time, under `--max-delay`, or until a commit has room for them."""
+"""Events wait here for the watermark to reach their time, under `--max-delay`, or for an answer to have room."""
 
 from heapq import heappop, heappush
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import numpy as np
 
-from nearflow.index.filtering.column import Column
+from nearflow.index.filtering.column import MISSING, Column
 from nearflow.index.filtering.filters import All, AnyOf, Filter, Not
 from nearflow.index.machine.memory import lengthened
 from nearflow.vectors import Array
@@ -66,6 +66,11 @@ class Attributes:
     def groups(self, name: str) -> Array:
         """For each row a number that is equal for equal values, or -1 where it has none."""
         return self._column(name).codes
+
+    def most_groups(self, name: str) -> int:
+        """No fewer than there are."""
+        column = self._column(name)
+        return column.distinct + int(np.count_nonzero(column.codes[: self._size] == MISSING))
 
     def mask(self, where: Filter) -> Array:
         """For each row, whether it passes."""
