@@ -100,6 +100,17 @@ def all_pairs(kernel: Kernel, a: Vectors, b: Vectors) -> Array | None:
     return distances if _fill(distances, kernel.address, a_rows, b_rows, kernel.params.ctypes.data, block) else None
 
 
+def columns(kernel: Kernel, vectors: Vectors) -> Callable[[int], Array | None]:
+    """What gives the distance from each row to row j, or None at a NaN."""
+    located, params = _addresses(vectors, reused=False), kernel.params.ctypes.data
+
+    def column(j: int) -> Array | None:
+        rows, distances = located[0], np.empty((len(vectors), 1))
+        return distances.ravel() if _fill(distances, kernel.address, rows, rows[j : j + 1], params, 1) else None
+
+    return column
+
+
 def aligned(matrix: Array) -> Array:
     """A copy whose rows start on cache lines, since a load across two of them costs double."""
     stride = -(-matrix.shape[1] * matrix.itemsize // 64) * 64

@@ -10,7 +10,7 @@ import numpy as np
 
 from nearflow.errors import NearflowError, UsageError
 from nearflow.metrics import inputs
-from nearflow.metrics.kernels import Formula, Kernel, all_pairs, compiled, dtype_of
+from nearflow.metrics.kernels import Formula, Kernel, all_pairs, columns, compiled, dtype_of
 from nearflow.vectors import Array, Kind, Sparse, Vectors
 
 
@@ -91,7 +91,16 @@ class Metric(ABC):
         kernel = self.kernel(kind, dtype_of(A))
         assert kernel is not None, "a metric with no kernel overrides `between`"
         assert dtype_of(A) == dtype_of(B), "the kernel reads both as one type"
-        distances = all_pairs(kernel, A, B)
+        return self._unfailed(all_pairs(kernel, A, B))
+
+    def among(self, rows: Vectors, kind: Kind) -> Callable[[int], Array]:
+        """The columns of `between(rows, rows)`, each computed when it is asked for."""
+        if (kernel := self.kernel(kind, dtype_of(rows))) is None:
+            return lambda j: self.between(rows, rows[np.array([j])], kind)[:, 0]
+        column = columns(kernel, rows)
+        return lambda j: self._unfailed(column(j))
+
+    def _unfailed(self, distances: Array | None) -> Array:
         if distances is None:
             raise self.failure()
         return distances

@@ -18,6 +18,7 @@ from nearflow.stream.times import instant
 _encode = msgspec.json.Encoder().encode
 _PLAIN = {OBSERVE, UPSERT, QUERY}  # These need only a vector.
 _WRITES = {OBSERVE, UPSERT}
+_NESTING = {dict, list}
 _STANDARD = ("id", "key", "time", "vector")
 _SEARCH = {"k", "radius", "exclude", "where", "group_by", "diversity", "include", "vote", "average"}
 # The fields that each op takes, beside op, id, key, time and vector.
@@ -49,11 +50,12 @@ def name_of(field: str, value: Any) -> str:
 
 
 def _check_depth(what: str, value: Any, depth: int = 0) -> None:
-    if isinstance(value, dict | list | tuple):
+    if type(value) in _NESTING:
         if depth == limits.DEPTH:
             raise BadEvent(f"{what} is nested deeper than the limit of {limits.DEPTH}")
         for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(what, each, depth + 1)
+            if type(each) in _NESTING:
+                _check_depth(what, each, depth + 1)
 
 
 def _number(field: str, value: Any) -> float:
@@ -84,7 +86,7 @@ def _listed(field: str, value: Any) -> list[Any]:
 
 
 def _ids(field: str, value: Any) -> list[str]:
-    return [name_of(f"an id in {field}", each) for each in _listed(field, value)]
+    return list(map(partial(name_of, f"an id in {field}"), _listed(field, value)))
 
 
 def _attribute(field: str, value: Any) -> str:

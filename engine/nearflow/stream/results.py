@@ -13,9 +13,9 @@ from nearflow.index.filtering.filters import identity, is_number
 from nearflow.options import Options
 from nearflow.outputs import Result
 from nearflow.stream.batches import Nearest
+from nearflow.stream.diversity import diverse
 from nearflow.stream.events import Event, SearchOptions
 from nearflow.stream.route import wanted
-from nearflow.vectors import Vectors
 
 
 def shape(
@@ -29,9 +29,9 @@ def shape(
     result.truncated = search.open_ended and len(places) > event.k
     del places[wanted(event) :]
     if search.diversity is not None and nearest is not None and len(places) > 1:
-        pool = nearest.vectors[query][np.array(places)]
+        apart_from = options.metric.among(nearest.vectors[query][np.array(places)], options.vectors)
         distances = [neighbors[place].distance for place in places]
-        places = [places[n] for n in _diverse(pool, distances, event.k, search.diversity, options)]
+        places = [places[n] for n in diverse(distances, apart_from, event.k, search.diversity)]
     del places[event.k :]
     result.neighbors = [neighbors[place] for place in places]
     if search.reads_attributes:
@@ -43,18 +43,6 @@ def _first_of_groups(attrs: list[dict[str, Any]], name: str) -> list[int]:
     for place, each in enumerate(attrs):
         firsts.setdefault(identity(each[name]) if name in each else ("alone", place), place)
     return list(firsts.values())
-
-
-def _diverse(pool: Vectors, distances: list[float], k: int, weight: float, options: Options) -> list[int]:
-    """Maximal marginal relevance."""
-    taken, least = [0], np.full(len(pool), np.inf)
-    costs, left = (1 - weight) * np.array(distances), np.arange(1, len(pool))
-    while len(left) and len(taken) < k:
-        least = np.minimum(least, options.metric.between(pool, pool[np.array(taken[-1:])], options.vectors)[:, 0])
-        scores = (weight * least[left] if weight else 0) - costs[left]  # An infinite distance times 0 counts as 0.
-        taken.append(int(left[scores.argmax()]))
-        left = left[left != taken[-1]]
-    return taken
 
 
 def _summarise(result: Result, search: SearchOptions, attrs: list[dict[str, Any]]) -> None:

@@ -26,8 +26,8 @@ def decoded(attrs: bytes | None) -> dict[str, Any]:
 
 def _values(texts: Array, name: str) -> list[Any]:
     spelled = msgspec.json.encode(name)  # As in the texts, which the same encoder made.
-    raws = (_split(text).get(name) if text and spelled in text else None for text in texts)
-    return [None if raw is None else msgspec.json.decode(raw) for raw in raws]
+    raws = [_split(text).get(name, b"null") if text and spelled in text else b"null" for text in texts.tolist()]
+    return list(map(msgspec.json.decode, raws))
 
 
 @dataclass(slots=True)

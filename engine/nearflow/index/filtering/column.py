@@ -1,5 +1,6 @@
 """One attribute of every row, laid out so that a test costs a vector operation."""
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nearflow.index.filtering.filters import ORDERINGS, Among, Exists, Ordered, identity, is_number
+from nearflow.index.filtering.filters import ORDERINGS, Among, Exists, Ordered, identities, is_number
 from nearflow.index.machine.memory import lengthened
 from nearflow.vectors import Array
 
@@ -27,6 +28,7 @@ class Column:
     def __init__(self) -> None:
         self.codes = np.zeros(0, np.int64)
         self._numbers = np.zeros(0)  # NaN where the value is no plain number.
+        self._number_of = array("d", [np.nan])  # Likewise, by code + 1.
         self._code_of: dict[Hashable, int] = {None: MISSING}
         self._elements: list[list[Any]] = []  # By code: a list's elements, or the value alone.
         self._lists_with: defaultdict[Hashable, list[int]] = defaultdict(list)
@@ -41,21 +43,22 @@ class Column:
 
     def put(self, rows: Array, values: list[Any], size: int) -> None:
         self.codes, self._numbers = lengthened(self.codes, size, MISSING), lengthened(self._numbers, size, np.nan)
-        self.codes[rows] = [self._code(value) for value in values]
-        self._numbers[rows] = [value if _plain(value) else np.nan for value in values]
+        keys = identities(values)
+        for key, value in dict(zip(keys, values, strict=True)).items():
+            if key not in self._code_of:
+                self._enter(key, value)
+        self.codes[rows] = codes = np.fromiter(map(self._code_of.__getitem__, keys), np.int64, len(keys))
+        self._numbers[rows] = np.frombuffer(self._number_of)[codes + 1]
 
-    def _code(self, value: Any) -> int:
-        key = value if type(value) is str else identity(value)
-        code = self._code_of.get(key)
-        if code is None:
-            code = self._code_of[key] = len(self._elements)
-            self._elements.append(value if isinstance(value, list) else [value])
-            if isinstance(value, list):
-                for element in set(map(identity, value)):
-                    self._lists_with[element].append(code)
-            if isinstance(value, list) or (is_number(value) and not _plain(value)):
-                self._others.append(code)
-        return code
+    def _enter(self, key: Hashable, value: Any) -> None:
+        code = self._code_of[key] = len(self._elements)
+        self._elements.append(value if isinstance(value, list) else [value])
+        self._number_of.append(value if (plain := _plain(value)) else np.nan)
+        if isinstance(value, list):
+            for element in set(identities(value)):
+                self._lists_with[element].append(code)
+        if not plain and (isinstance(value, list) or is_number(value)):
+            self._others.append(code)
 
     def passing(self, test: Among | Ordered | Exists, rows: Array | slice) -> Array:
         codes = self.codes[rows]

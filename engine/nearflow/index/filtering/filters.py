@@ -1,7 +1,7 @@
 """`where` filters: their syntax, and the tree that they read as."""
 
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     "$lt": operator.lt,
     "$lte": operator.le,
 }
+_THEIR_OWN = {str, int, float, type(None)}
 _OPERATORS = "$eq $ne $gt $gte $lt $lte $in $nin $exists"
 
 
@@ -27,6 +28,10 @@ def identity(value: Any) -> Hashable:
         return ("object", frozenset((name, identity(each)) for name, each in value.items()))
     key: Hashable = value
     return key
+
+
+def identities(values: Sequence[Any]) -> Sequence[Hashable]:
+    return values if {*map(type, values)} <= _THEIR_OWN else list(map(identity, values))
 
 
 def is_number(value: Any) -> bool:
@@ -108,7 +113,9 @@ def _test(name: str, op: str, wanted: Any) -> Filter:
     if op == "$in":
         if not isinstance(wanted, list) or len(wanted) > limits.LISTED_IDS:
             raise BadEvent(f"$in and $nin take a list of at most {limits.LISTED_IDS:,} values")
-        return Among(name, frozenset(identity(_scalar(name, each)) for each in wanted))
+        for one_of_its_type in dict(zip(map(type, wanted), wanted, strict=True)).values():
+            _scalar(name, one_of_its_type)
+        return Among(name, frozenset(identities(wanted)))
     if op == "$exists":
         if not isinstance(wanted, bool):
             raise BadEvent("$exists takes true or false")
