@@ -146,7 +146,7 @@ class KNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         dim = None if isinstance(rows, Sparse) else rows.shape[1] * (8 if self._kind == "bits" else 1)
         indexes = []
         for start, end in pairwise(len(rows) * block // self._blocks for block in range(self._blocks + 1)):
-            indexes.append(Index(self.metric_, self._kind, dim, self._dtype, recall=self._recall))
+            indexes.append(Index(self.metric_, self._kind, dim, self._dtype, k=self.k, recall=self._recall))
             indexes[-1].add(between(rows, start, end), np.arange(start, end))  # `born` is the row's number in X.
         self._indexes = indexes
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from nearflow.index.dot.embedding import embedder
+from nearflow.index.queries import Use
 from nearflow.index.searching.generations import Generations
 from nearflow.index.searching.screen import Finder, Screen
 from nearflow.index.table.rows import Rows
@@ -14,14 +15,14 @@ from nearflow.metrics.metric import Metric
 from nearflow.vectors import Kind, Vectors
 
 
-def finder_for(metric: Metric, kind: Kind, rows: Rows, approximate: bool) -> Finder | None:
+def finder_for(metric: Metric, kind: Kind, rows: Rows, use: Use) -> Finder | None:
     """None if every row has to be measured. Each screen is imported only when it is needed."""
     if kind == "dense" and (embed := embedder(metric)):
         from nearflow.index.dot.cells import Cells
         from nearflow.index.dot.frame import Frame
 
         return Generations(
-            rows, lambda sample, size: Cells(rows, Frame(embed, np.asarray(sample), size, rows.standing, approximate))
+            rows, lambda sample, size: Cells(rows, Frame(embed, np.asarray(sample), size, rows.standing, use))
         )
     if kind == "sparse" and metric.name in BUILT_IN:
         from nearflow.index.sparse.inverted import Inverted

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from nearflow.index.pilot import piloted, wants_pilot
-from nearflow.index.queries import Found, Queries, joined, part_of
+from nearflow.index.queries import Found, Queries, Use, joined, part_of
 from nearflow.index.recall import Audit
 from nearflow.index.searching import loose
 from nearflow.index.searching.batch import Effort, opened
@@ -35,8 +35,8 @@ _PASS_ENTRIES = 2**16  # The neighbours that a pass keeps should fit in the seco
 class Index:
     """One thread may change it at a time. While none does, any number may search.
 
-    `dim` is None for sparse vectors, and counts bits for bits. With `standing`, the rows are watches: each is the query
-    side of the metric and has a radius, and the queries come from `matching`.
+    `dim` is None for sparse vectors, and counts bits for bits. `k` is the usual one, for tuning. With `standing`,
+    the rows are watches: each is the query side of the metric and has a radius, and the queries come from `matching`.
     """
 
     def __init__(
@@ -46,11 +46,13 @@ class Index:
         dim: int | None,
         dtype: Any,
         *,
+        k: int = 1,
         recall: float | None = None,
         standing: bool = False,
     ) -> None:
         self._metric, self._kind, self._recall = metric, kind, recall
         self._audit = Audit(recall) if recall is not None and recall < 1 and not standing else None
+        self._use = Use(k, approximate=bool(self._audit))
         self._kernel = metric.kernel(kind, dtype)
         self._call = (self._kernel.address, self._kernel.params.ctypes.data) if self._kernel else (0, 0)
         self._rows = Rows(kind, dim, dtype, standing)
@@ -156,7 +158,7 @@ class Index:
         if not self._finder and self._loose.links.counts.max(initial=0) >= self._ripe:
             from nearflow.index.choice import finder_for  # A small index never loads the screens.
 
-            self._finder = finder_for(self._metric, self._kind, self._rows, approximate=bool(self._audit))
+            self._finder = finder_for(self._metric, self._kind, self._rows, self._use)
             self._ripe = _SCREENED if self._finder else math.inf
         if self._finder and len(ripe := self._loose.take(np.flatnonzero(self._loose.links.counts >= self._ripe))):
             if self._loose.room() > 4 * len(self._loose) + 2**16:

@@ -11,6 +11,14 @@ NEVER = 2**63 - 1
 
 
 @dataclass(frozen=True, slots=True)
+class Use:
+    """What an index is tuned for. It answers any query all the same."""
+
+    k: int
+    approximate: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Queries:
     """A batch of searches. Each array has one entry a query; None leaves that option off for all."""
 

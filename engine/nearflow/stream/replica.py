@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 class Replica:
     def __init__(self, options: Options, dim: int | None) -> None:
-        self.index = Index(options.metric, options.vectors, dim, options.dtype, recall=options.recall)
+        self.index = Index(options.metric, options.vectors, dim, options.dtype, k=options.k, recall=options.recall)
         self.births = Births(self.index)
         self.ids = np.empty(0, object)
         self.attributes = Attributes()

@@ -14,6 +14,7 @@ from nearflow.index.dot.embedding import FLAT, TANIMOTO, Embedding, shaped, squa
 from nearflow.index.dot.tuning import tune
 from nearflow.index.machine.compiling import compiled, summing
 from nearflow.index.machine.native import pointer
+from nearflow.index.queries import Use
 from nearflow.vectors import Array
 
 _STEP_VALUES = 2**16  # Projected at once, in the second-level cache.
@@ -26,7 +27,7 @@ _DRIFTED = 1.6
 
 class Frame:
     def __init__(
-        self, embedder: Callable[[Array], Embedding], sample: Array, size: int, standing: bool, approximate: bool
+        self, embedder: Callable[[Array], Embedding], sample: Array, size: int, standing: bool, use: Use
     ) -> None:
         """Fit to a sample of the rows, of which a typical space has `size`."""
         self._standing = standing
@@ -36,7 +37,7 @@ class Frame:
             self._centre = points.mean(axis=0)
             points -= self._centre
             self._unit = float(np.clip(1 / (np.abs(points).max() or 1.0), 1e-100, 1e100))
-            self.tuning = tune((points * self._unit).astype(np.float32), size, sample[0].nbytes, approximate)
+            self.tuning = tune((points * self._unit).astype(np.float32), size, sample[0].nbytes, use)
         self._padded = -(-self.tuning.width // CHUNK) * CHUNK
         self.dim, self._sieve_coding = len(self._centre), sieve.sieve_coding(len(self._centre))
         self.shape = FLAT if standing else self._embedding.shape

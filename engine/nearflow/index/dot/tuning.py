@@ -6,11 +6,13 @@ The costs are nanoseconds on one core with AVX-512 VNNI. Only their ratios matte
 import math
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nearflow.index.dot.embedding import squares
 from nearflow.index.dot.products import REGISTER
+from nearflow.index.queries import Use
 from nearflow.vectors import Array
 
 _UNLIMITED = 2**40
@@ -30,20 +32,27 @@ class Tuning:
     sieved: bool
 
 
-def tune(sample: Array, size: int, row_bytes: int, approximate: bool) -> Tuning:
+class _Reach(NamedTuple):
+    k: int
+    rank: int  # In the sample, of the row that stands for a query's k-th.
+    gaps: Array  # From each probe to that row.
+
+
+def tune(sample: Array, size: int, row_bytes: int, use: Use) -> Tuning:
     """For spaces of `size` centred points like these, whose raw vectors take `row_bytes`."""
-    dim = sample.shape[1]
+    dim, approximate, k = sample.shape[1], use.approximate, min(max(use.k, _K), max(size // 2, _K))
     if len(sample) <= 3 * _PROBES:
         return Tuning(None, dim, dim, _forced(_UNLIMITED), False)
     gaps = _gaps(sample)
-    kth = np.maximum(np.partition(gaps, _K)[:, _K, None], 0)
+    rank = min(max(k * len(sample) // max(size, 1), _K), gaps.shape[1] // 2)
+    kth = np.maximum(np.partition(gaps, rank)[:, rank, None], 0)
     cell_size = _forced(_cell_size(size, dim, float(np.median(kth) / (np.median(gaps) + 1e-30)), approximate))
     if dim <= _WIDTHS[0] or size < 3000:
         return Tuning(None, dim, dim, cell_size, False)
     axes = _principal_axes(sample[_PROBES:])
     # An approximate search scans a part of the rows, but less efficiently, and ranks the cells as well.
     scanned = size / 10 + 8000 if approximate and cell_size < size else size
-    width, sieved = _cheapest_width(sample, axes, kth, size, scanned, row_bytes)
+    width, sieved = _cheapest_width(sample, axes, _Reach(k, rank, kth), size, scanned, row_bytes)
     if width == dim:
         return Tuning(None, dim, dim, cell_size, False)
     axes = axes[:, :width]
@@ -86,21 +95,21 @@ def _gaps(points: Array) -> Array:
 
 
 def _cheapest_width(
-    sample: Array, axes: Array, kth: Array, size: int, scanned: float, row_bytes: int
+    sample: Array, axes: Array, reach: _Reach, size: int, scanned: float, row_bytes: int
 ) -> tuple[int, bool]:
     """The width of a body, and whether a sieve follows it."""
     dim, turned, lengths = sample.shape[1], sample @ axes.astype(np.float32), squares(sample)
+    k, rank, kth = reach
     costs = {(dim, False): scanned * dim * _CODE_COST}
     for width in (width for width in _WIDTHS if width < dim and width <= axes.shape[1]):
         tails = np.sqrt(np.maximum(lengths - squares(turned[:, :width]), 0))
-        excess = max((_gaps(np.column_stack([turned[:, :width], tails])) < kth).sum() / _PROBES / _K, 1)
+        excess = max((_gaps(np.column_stack([turned[:, :width], tails])) < kth).sum() / _PROBES / rank, 1)
         # In a larger set neighbours are nearer and tails matter more, the more so the less the body rules out.
-        power = 0.35 + 0.65 * math.log(excess) / math.log(len(sample) / _K)
-        wrong = min(
-            2 * _K * (excess - 1) * max(size / len(sample), 1) ** power * min(scanned / size, 1) ** 0.5, scanned
-        )
+        power = 0.35 + 0.65 * math.log(excess) / math.log(len(sample) / rank)
+        nearer = max(size * rank / (len(sample) * k), 1)
+        wrong = min(2 * k * (excess - 1) * nearer**power * min(scanned / size, 1) ** 0.5, scanned)
         fixed = (scanned * _CODE_COST + 0.026 * dim) * width
         costs[width, False] = fixed + wrong * (30 + 0.17 * dim)
         if width + dim + 32 <= _SIEVE_SHARE * row_bytes:
-            costs[width, True] = fixed + (wrong + 3 * _K) * (10 + 0.025 * dim) + 0.6 * dim
+            costs[width, True] = fixed + (wrong + 3 * k) * (10 + 0.025 * dim) + 0.6 * dim
     return min(costs, key=costs.__getitem__)
