@@ -1,12 +1,11 @@
 """`--alert-quantile`: each key's recent k-th distances, and the bar that they set."""
 
-from bisect import bisect_left, insort
-from collections import deque
 from collections.abc import Mapping
 from fractions import Fraction
 from itertools import islice
 
 from nearflow.stream import stored
+from nearflow.stream.recent import Recent
 
 _HISTORY = 10_000
 _LEAST = 100
@@ -16,23 +15,15 @@ _PAGE = 100  # Distances to a stored field, so that a commit rewrites few of the
 class _History:
     def __init__(self, first_page: int, distances: list[float]) -> None:
         self.count = first_page * _PAGE + len(distances)  # How many it has ever had.
-        self.recent = deque(distances, _HISTORY)
-        self.ordered = sorted(self.recent)
+        self.recent = Recent(distances, _HISTORY)
         self.pages = range(first_page, -(-self.count // _PAGE))  # Those in the store.
         self.stored = self.count
 
-    def add(self, distance: float) -> None:
-        if len(self.recent) == _HISTORY:
-            del self.ordered[bisect_left(self.ordered, self.recent[0])]
-        self.recent.append(distance)
-        insort(self.ordered, distance)
-        self.count += 1
-
     def unstored_pages(self) -> dict[int, list[float] | None]:
         """None for a page that is needed no more."""
-        pages = range((self.count - len(self.recent)) // _PAGE, -(-self.count // _PAGE))
+        pages = range((self.count - len(self.recent.values)) // _PAGE, -(-self.count // _PAGE))
         first = max(self.stored // _PAGE, pages.start)
-        tail = list(islice(reversed(self.recent), self.count - first * _PAGE))[::-1]
+        tail = list(islice(reversed(self.recent.values), self.count - first * _PAGE))[::-1]
         # The start of the oldest page may have left the history. Nothing reads it, but it holds the others' places.
         tail = [0.0] * (self.count - first * _PAGE - len(tail)) + tail
         edits: dict[int, list[float] | None] = {page: None for page in self.pages if page < pages.start}
@@ -43,7 +34,7 @@ class _History:
 
 class Novelty:
     def __init__(self, quantile: float | None, state: Mapping[bytes, bytes]) -> None:
-        self._quantile = Fraction(str(quantile or 1))
+        self._numerator, self._denominator = Fraction(str(quantile or 1)).as_integer_ratio()
         self._histories: dict[str | None, _History] = {}
         self._changed: set[str | None] = set()
         self._dropped: list[bytes] = []
@@ -58,10 +49,11 @@ class Novelty:
     def is_novel(self, key: str | None, distance: float) -> bool:
         """Judge a k-th distance by those before it, then add it to them."""
         history = self._histories.get(key) or self._histories.setdefault(key, _History(0, []))
-        count = len(history.ordered)
-        rank = -(-self._quantile.numerator * count // self._quantile.denominator)
-        novel = count >= _LEAST and distance > history.ordered[rank - 1]
-        history.add(distance)
+        count = len(history.recent.values)
+        rank = -(-self._numerator * count // self._denominator)
+        novel = count >= _LEAST and distance > history.recent.ranked(rank)
+        history.recent.add(distance)
+        history.count += 1
         self._changed.add(key)
         return novel
 

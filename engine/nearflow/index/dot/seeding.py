@@ -27,8 +27,8 @@ SEEDED = 8  # Queries at a time.
 
 
 def new_scores() -> Array:
-    """Scratch: a row for each query, and one for minima."""
-    return np.empty((SEEDED + 1, LONGEST_RUN * LANES), np.float32)
+    """Scratch: a row for each query, one for minima and one for floors."""
+    return np.empty((SEEDED + 2, LONGEST_RUN * LANES), np.float32)
 
 
 @emitted
@@ -130,15 +130,38 @@ def _round(search: Search, walk: Walk, links: Links, blocks: int, q: int, scores
         refine(search, walk.pairs, count)
 
 
+@inner
+def _floors(search: Search, walk: Walk, links: Links, blocks: int, queries: Array, floors: Array) -> bool:
+    """Write infinity for the rows that none of the queries may have, if these could be many, and else its negative."""
+    first = last = search.asks[queries[0]].at
+    mask = search.asks[queries[0]].mask
+    for q in queries:
+        first, last = min(first, search.asks[q].at), max(last, search.asks[q].at)
+        mask = mask if search.asks[q].mask == mask else 0
+    if not mask and not search.turning:
+        return False
+    for b in range(blocks):
+        rows = links.rows[walk.blocks[b]]
+        for lane in range(LANES if b else lowest_bit(~filled_lanes(links, walk.blocks[0]))):
+            hidden = mask != 0 and pointer(mask, np.uint8)[rows[lane]] == 0
+            if search.turning:
+                hidden |= (search.born[rows[lane]] > last) | (search.died[rows[lane]] <= first)
+            floors[b * LANES + lane] = np.float32(math.inf) if hidden else np.float32(-math.inf)
+    return True
+
+
 @compiled
 def seed(search: Search, walk: Walk, links: Links, block: int, queries: Array, scores: Array) -> int:
     """Scan one run of blocks for at most SEEDED queries, and return the block after it."""
     blocks, after = load_run(walk, links, block, LONGEST_RUN)
     run_tile(search, walk, links, blocks, queries, address(scores))
-    first_lanes = filled_lanes(links, block)
+    first_lanes, floors = filled_lanes(links, block), scores[SEEDED + 1]
+    hiding = _floors(search, walk, links, blocks, queries, floors)
     for n in range(len(queries)):
         q, own = queries[n], scores[n]
         wanted, least = search.asks[q].k + 1, np.float32(-math.inf)
+        for i in range(blocks * LANES if hiding else 0):
+            own[i] = floors[i] if floors[i] > own[i] else own[i]
         for lane in range(LANES):
             own[lane] = own[lane] if first_lanes >> lane & 1 else np.float32(math.inf)
         while least < math.inf:

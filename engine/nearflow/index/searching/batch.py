@@ -63,8 +63,9 @@ def opened(queries: Queries, rows: Rows, kernel: int, params: int, effort: Effor
         asks["excluded_start"], asks["excluded_end"] = queries.excluded_offsets[:-1], queries.excluded_offsets[1:]
     bounds = np.empty(count)
     bounds[:] = np.inf if queries.radii is None else queries.radii
+    turning = 4 * len(rows.dying) > len(rows)
     search = Search(
-        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params
+        asks, bounds, excluded, rows.born, rows.died, rows.radii, rows.storage.operand(), asked, kernel, params, turning
     )
     try:
         yield QueryBatch(

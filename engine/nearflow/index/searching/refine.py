@@ -52,6 +52,7 @@ class Search(NamedTuple):
     asked: Operand
     kernel: int
     params: int
+    turning: bool  # Whether a large share of the rows die within the batch. No query's `at` is then NEVER.
     sieve: Sieve = Sieve()
 
 
