@@ -63,7 +63,7 @@ _STREAMS: dict[str, tuple[Callable[[int], dict], dict]] = {
     "one vector over and over": (lambda n: {"vector": [1] * 32}, {}),
     "a delete for each write": (lambda n: {"op": "delete", "id": n - 1001, "vector": None} if n % 2 else {}, {}),
     "a key for every five events": (lambda n: {"key": n // 5}, {}),
-    "4 KB of attributes, filtered": (
+    "4 KB attributes, filtered": (
         lambda n: {"text": "x" * 4000, "g": n % 9, "where": {"g": 1}},
         {"window": _WINDOW},
     ),

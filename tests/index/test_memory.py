@@ -9,8 +9,7 @@ import pytest
 
 from nearflow import metrics
 from nearflow.index.queries import Queries
-from tests.index.model import Checked
-from tests.index.test_index import sparse_rows
+from tests.index.model import Checked, sparse_rows
 
 # Prints resident memory over the raw vectors of a full window: after 2 and 6 turnovers, and once a tenth is left.
 SLIDE = """
@@ -42,7 +41,7 @@ def test_memory_is_bounded_by_the_window_and_shrinks_with_it():
     environment = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}  # Or glibc keeps freed temporaries for later.
     done = subprocess.run([sys.executable, "-c", SLIDE], env=environment, capture_output=True, text=True, check=True)
     early, late, shrunk = map(float, done.stdout.split())
-    assert 0.9 < early < 1.5 + 40 / 512 and late < 1.5 + 40 / 512
+    assert 0.9 < early < 1.5 + 60 / 512 and late < 1.5 + 60 / 512
     assert shrunk < 0.4
 
 

@@ -1,7 +1,7 @@
 """The dataflow's graph: decode, sequence, route, write, scan and merge, each a Bytewax operator.
 
-The single stages run on the first worker's lane; `write` and `scan` run on every lane. Under load the first worker's
-move to a side lane, so that it scans one batch while the single stages see to the next and the last.
+The single stages run on the first worker's lane; `write` and `scan` run on every lane. Under load the first
+worker's two move to a side lane, so that it scans one batch while the single stages see to the next and the last.
 """
 
 import traceback
@@ -77,7 +77,7 @@ class _Guarded(StatefulBatchLogic[Any, Any, bool]):
 
 @dataclass(slots=True)
 class _Task:
-    """For one worker. The whole batch rides with the first worker's, to reach the merge without leaving its thread."""
+    """For one worker. The whole batch rides with the first worker's, to reach the merge without leaving its process."""
 
     worker: int
     turns: Sequence[int]  # For each worker that takes part, how many batches it has had before.

@@ -130,7 +130,7 @@ class Catalog:
         if event.expires != NEVER:
             self._schedule((event.expires, born, keyed, keyed.watches, event.id))
         if self._durable and born >= self.batch.start:
-            self._state[stored.WATCHES.field(born)] = encode(stored.Watch(born, event))
+            self._state[stored.WATCHES.field(born)] = encode(stored.StoredWatch(born, event))
 
     def unwatch(self, key: str | None, id: str, at: int) -> None:
         if (keyed := self.sets.get(key)) and id in keyed.watches:

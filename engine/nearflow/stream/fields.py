@@ -1,24 +1,21 @@
 """Check events' fields, all but their vectors."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import msgspec
-
 from nearflow import limits
 from nearflow.errors import BadEvent
-from nearflow.index.filtering import filters
-from nearflow.options import OPS, Options, duration, microseconds
+from nearflow.options import Options, microseconds
+from nearflow.stream import values
 from nearflow.stream.cohorts import Cohort
 from nearflow.stream.events import DELETE, NO_TIME, OBSERVE, QUERY, TICK, UNWATCH, UPSERT, WATCH, Event, SearchOptions
 from nearflow.stream.times import instant
+from nearflow.stream.values import name_of, quoted
 
-_encode = msgspec.json.Encoder().encode
 _PLAIN = {OBSERVE, UPSERT, QUERY}  # These need only a vector.
 _WRITES = {OBSERVE, UPSERT}
-_NESTING = {dict, list}
 _STANDARD = ("id", "key", "time", "vector")
 _SEARCH = {"k", "radius", "exclude", "where", "group_by", "diversity", "include", "vote", "average"}
 # The fields that each op takes, beside op, id, key, time and vector.
@@ -31,115 +28,6 @@ TAKES: dict[str, set[str]] = {
     UNWATCH: set(),
     TICK: set(),
 }
-
-
-def quoted(value: Any) -> str:
-    text = repr(value[:80] if isinstance(value, str | list) else value)
-    return text if len(text) <= 80 else text[:77] + "..."
-
-
-def name_of(field: str, value: Any) -> str:
-    """An id or a key, as text."""
-    if type(value) is int and value.bit_length() < 4 * limits.NAME_BYTES:
-        value = str(value)
-    if not isinstance(value, str):
-        raise BadEvent(f"{field} must be text or an integer, not {quoted(value)}")
-    if len(value if value.isascii() else value.encode()) > limits.NAME_BYTES:
-        raise BadEvent(f"{field} is longer than the limit of {limits.NAME_BYTES} bytes")
-    return value
-
-
-def _check_depth(what: str, value: Any, depth: int = 0) -> None:
-    if type(value) in _NESTING:
-        if depth == limits.DEPTH:
-            raise BadEvent(f"{what} is nested deeper than the limit of {limits.DEPTH}")
-        for each in value.values() if isinstance(value, dict) else value:
-            if type(each) in _NESTING:
-                _check_depth(what, each, depth + 1)
-
-
-def _number(field: str, value: Any) -> float:
-    if not filters.is_number(value) or not abs(value) < 1e308:
-        raise BadEvent(f"{field} must be a finite number, not {quoted(value)}")
-    return float(value)
-
-
-def _share(field: str, value: Any) -> float:
-    if not 0 <= _number(field, value) <= 1:
-        raise BadEvent(f"{field} must be from 0 to 1, not {value}")
-    return float(value)
-
-
-def _span(field: str, value: Any) -> int:
-    try:
-        return microseconds(duration(value))
-    except ValueError as wanted:
-        raise BadEvent(f"{field} must be {wanted}, not {quoted(value)}") from None
-
-
-def _listed(field: str, value: Any) -> list[Any]:
-    if not isinstance(value, list):
-        raise BadEvent(f"{field} must be a list, not {quoted(value)}")
-    if len(value) > limits.LISTED_IDS:
-        raise BadEvent(f"{field} has {len(value):,} entries; the limit is {limits.LISTED_IDS:,}")
-    return value
-
-
-def _ids(field: str, value: Any) -> list[str]:
-    return list(map(partial(name_of, f"an id in {field}"), _listed(field, value)))
-
-
-def _attribute(field: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise BadEvent(f"{field} must name an attribute, not {quoted(value)}")
-    return value
-
-
-def _attributes(field: str, value: Any) -> list[str]:
-    return [_attribute(f"each entry of {field}", each) for each in _listed(field, value)]
-
-
-def _filter(_: str, value: Any) -> Any:
-    _check_depth("the filter", value)
-    if len(filters.names(filters.parse(value))) > limits.FILTERED_NAMES:
-        raise BadEvent(f"the filter names more attributes than the limit of {limits.FILTERED_NAMES}")
-    return value
-
-
-_SEARCH_READERS: dict[str, Callable[[str, Any], Any]] = {
-    "radius": _number,
-    "diversity": _share,
-    "cooldown": _span,
-    "where": _filter,
-    "include": _attributes,
-    **dict.fromkeys(["exclude", "like", "unlike"], _ids),
-    **dict.fromkeys(["group_by", "vote", "average"], _attribute),
-}
-
-
-def _id(value: Any) -> str:
-    if value == "":
-        raise BadEvent("id is empty; leave it out to have one made")
-    return name_of("id", value)
-
-
-def _op(value: Any) -> str:
-    if not isinstance(value, str) or value not in TAKES:
-        raise BadEvent(f"unknown op {quoted(value)}; use one of {', '.join(OPS)}")
-    return value
-
-
-def _own_attrs(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise BadEvent(f"attrs must be an object, not {quoted(value)}")
-    return {name: each for name, each in value.items() if each is not None}
-
-
-def _attrs_text(attrs: dict[str, Any]) -> bytes | None:
-    text = _encode(attrs)
-    if len(text) > 2 * limits.DEPTH and text.count(b"[") + text.count(b"{") > limits.DEPTH:
-        _check_depth("an attribute", attrs, -1)
-    return text if attrs else None
 
 
 def _unknown_field(op: str, name: str) -> str:
@@ -171,7 +59,7 @@ class FieldReader:
         # A standard name counts only where the user's own is absent.
         named |= {name: columns.pop(name) for name in _STANDARD if name in columns and name not in named}
         self._identify(cohort, named)
-        ops = cohort.read(_op, columns.pop("op")) if "op" in columns else [default_op]
+        ops = cohort.read(values.op_of, columns.pop("op")) if "op" in columns else [default_op]
         for op, some in cohort.split_by(ops):
             if op is not None:
                 self._read_rest(some, op, "vector" in named)
@@ -181,7 +69,7 @@ class FieldReader:
         """These come first, so that a rejection can repeat them."""
         events = cohort.events
         if "id" in named:
-            for event, id in zip(events, cohort.read(_id, named["id"]), strict=True):
+            for event, id in zip(events, cohort.read(values.id_of, named["id"]), strict=True):
                 event.id = id or ""
         if "key" in named:
             for event, key in zip(events, cohort.read(partial(name_of, "key"), named["key"]), strict=True):
@@ -201,7 +89,7 @@ class FieldReader:
         taken = {name: extra.pop(name) for name in list(extra) if name in TAKES[op]}
         ttls: Sequence[int | None] = [self._ttl] * len(events) if self._ttl is not None and op in _WRITES else ()
         if "ttl" in taken:
-            ttls = cohort.read(partial(_span, "ttl"), taken.pop("ttl"))
+            ttls = cohort.read(partial(values.span, "ttl"), taken.pop("ttl"))
         if op in _WRITES and (extra or "attrs" in taken):
             self._read_attrs(cohort, taken.pop("attrs", None))
         elif extra:
@@ -219,11 +107,11 @@ class FieldReader:
     def _read_attrs(self, cohort: Cohort, own: Sequence[Any] | None) -> None:
         rows = _rows(cohort.columns, len(cohort.events))
         if own is not None:
-            for row, attrs in zip(rows, cohort.read(_own_attrs, own), strict=True):
+            for row, attrs in zip(rows, cohort.read(values.own_attrs, own), strict=True):
                 row.update(attrs or ())
         if (kept := self._options.attrs) is not None:
             rows = [{name: value for name, value in row.items() if name in kept} for row in rows]
-        for event, text in zip(cohort.events, cohort.read(_attrs_text, rows), strict=True):
+        for event, text in zip(cohort.events, cohort.read(values.attrs_text, rows), strict=True):
             event.attrs = text
 
     def _read_searches(self, cohort: Cohort, op: str, taken: Mapping[str, Sequence[Any]]) -> None:
@@ -238,7 +126,7 @@ class FieldReader:
             raise BadEvent(f"k must be a whole number from 1 to the limit of {limits.K:,}, not {quoted(k)}")
         if op == WATCH and (k is None) != ("radius" in taken):
             raise BadEvent("a watch needs either radius or k, and not both")
-        read = {name: _SEARCH_READERS[name](name, value) for name, value in taken.items() if name != "k"}
+        read = {name: values.SEARCH_READERS[name](name, value) for name, value in taken.items() if name != "k"}
         search = SearchOptions(**read, open_ended=k is None and "radius" in taken)
         if ("like" in taken or search.unlike) and not search.like:
             raise BadEvent("like needs at least one id" if "like" in taken else "unlike needs like")

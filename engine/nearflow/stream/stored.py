@@ -50,7 +50,7 @@ class Counters(Struct, omit_defaults=True):
     marks: Marks = field(default_factory=Marks)
 
 
-class Watch(Struct):
+class StoredWatch(Struct):
     born: int
     event: Event
 
@@ -74,7 +74,7 @@ class Section(Generic[T]):
 COUNTERS = Section("counters", Counters)
 WRITES = Section("writes", int)  # By key, under --window.
 WAITING = Section("waiting", Event)  # By seq.
-WATCHES = Section("watch", Watch)  # By born.
+WATCHES = Section("watch", StoredWatch)  # By born.
 SILENCES = Section("silent", int)  # By a watch's born: the end of its cooldown.
 DISTANCES = Section("distances", list[float])  # By key and page, under --alert-quantile.
 
@@ -83,6 +83,6 @@ def counters_in(state: Mapping[bytes, bytes]) -> Counters:
     return next((each for _, _, each in COUNTERS.read(state)), Counters())
 
 
-def watches_in(state: Mapping[bytes, bytes]) -> list[Watch]:
+def watches_in(state: Mapping[bytes, bytes]) -> list[StoredWatch]:
     """In the order in which they were set."""
     return sorted((watch for _, _, watch in WATCHES.read(state)), key=lambda watch: watch.born)

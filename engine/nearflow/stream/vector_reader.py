@@ -17,8 +17,8 @@ from nearflow.errors import BadEvent
 from nearflow.metrics import Metric
 from nearflow.stream.cohorts import UNREADABLE, cause_of
 from nearflow.stream.events import Event
-from nearflow.stream.fields import name_of, quoted
 from nearflow.stream.packing import Packing, features_of
+from nearflow.stream.values import name_of, quoted
 from nearflow.vectors import Array, Sparse, Vectors, offsets_of
 
 _PARSED_TOGETHER = 2**16  # Bytes of JSON: enough to spread a call's cost, and few enough to stay in cache.
