@@ -78,7 +78,7 @@ class Relay:
     """Between a client and Redis. After `cut_after(text)`, it drops the answer to the next write of that text."""
 
     def __init__(self, redis_url: str) -> None:
-        self._target = redis.connection.parse_url(redis_url)
+        self.target = redis_url  # Of connections to come.
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._marker: bytes | None = None
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -97,11 +97,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                if "path" in self._target:
+                if "path" in (target := redis.connection.parse_url(self.target)):
                     server = socket.socket(socket.AF_UNIX)
-                    server.connect(self._target["path"])
+                    server.connect(target["path"])
                 else:
-                    server = socket.create_connection((self._target["host"], self._target["port"]))
+                    server = socket.create_connection((target["host"], target["port"]))
                 doomed = threading.Event()
                 threading.Thread(target=self._up, args=(client, server, doomed), daemon=True).start()
                 threading.Thread(target=self._down, args=(client, server, doomed), daemon=True).start()

@@ -1,18 +1,24 @@
 """What a run does when Redis misbehaves. Each test has a server of its own."""
 
 import contextlib
+import json
 import shutil
 import time
 from pathlib import Path
 
 import pytest
+import redis
 
-from nearflow.errors import NearflowError
-from nearflow.store import catalog, wire
+from nearflow import Client
+from nearflow.cli.main import main
+from nearflow.errors import BadEvent, NearflowError
+from nearflow.store import catalog, commit
 from nearflow.store.connection import connect
 from nearflow.store.keys import Keys
+from nearflow.store.wire import Wire
 from scripts.faults import servers
 from scripts.faults.servers import until
+from tests.client.live import Relay
 from tests.running.collection import Collection, observations, replayed, write
 
 KEYS = Keys("c")
@@ -177,15 +183,95 @@ def test_a_key_of_the_wrong_type_commits_nothing(server, collection):
     assert collection.status().events == 0
 
 
-def test_a_commit_past_the_servers_limit_is_refused_until_that_is_raised(server, collection, monkeypatch):
-    monkeypatch.setattr(wire, "_USUAL_BYTES", 2**20)
+FAT = [each | {"time": 0, "text": f"é{n:02}" * 12_000, "include": ["text"], "k": 40} for n, each in enumerate(EVENTS)]
+SMALLEST_LIMITS = ("--proto-max-bulk-len", "1mb", "--client-query-buffer-limit", "1mb")
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", None])
+@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+def test_a_commit_far_past_the_servers_limits_happens_once(tmp_path, monkeypatch, kind, output):
+    monkeypatch.chdir(tmp_path)
+    with getattr(servers, kind)(tmp_path, *SMALLEST_LIMITS) as nodes:
+        collection = Collection(nodes[0].url, KEYS.name)
+        collection.add([*FAT, {"op": "tick", "time": 9}])
+        with collection.live(max_delay=1, output=output):
+            collection.await_events(41)
+        assert (Path(output).read_bytes() if output else collection.stream()) == replayed(FAT)
+        assert sum(collection.status().shards) == 40
+        assert not any(node.client.keys(KEYS.staged) for node in nodes)
+
+
+def test_a_large_commit_waits_for_room_and_leaves_nothing_meanwhile(server, collection, caplog):
     server.client.config_set("proto-max-bulk-len", "1mb")
-    write("in.jsonl", [each | {"time": 0, "text": "x" * 50_000} for each in EVENTS])
-    with pytest.raises(NearflowError, match="proto-max-bulk-len"):
-        collection.run("in.jsonl", max_delay=1)
-    server.client.config_set("proto-max-bulk-len", "100mb")
-    collection.run("in.jsonl")
-    assert collection.status().items == 40
+    with collection.live(write("in.jsonl", []), follow=True, output="out.jsonl", max_delay=1):
+        fill(server, 25_000_000)
+        write("in.jsonl", [*FAT, {"op": "tick", "time": 9}], "a")
+        until(lambda: "out of memory" in caplog.text, "the warning")
+        until(lambda: not server.client.exists(KEYS.staged), "the pieces to go")
+        assert (collection.status().items, Path("out.jsonl").read_bytes()) == (0, b"")
+        server.client.config_set("maxmemory", 0)
+        collection.await_events(41)
+    assert Path("out.jsonl").read_bytes() == replayed(FAT)
+
+
+def test_an_answer_that_no_stream_entry_can_hold_is_rejected(collection, monkeypatch):
+    monkeypatch.setattr(commit, "_ENTRY_BYTES", 60_000)
+    collection.add(FAT[:3])
+    with (
+        collection.live(),
+        Client(collection.options.redis, name=KEYS.name) as client,
+        pytest.raises(BadEvent, match="1 GiB"),
+    ):
+        client.query([0, 0, 0, 0], include=["text"])
+    assert collection.stream() == replayed(FAT[:2])
+    assert [json.loads(line)["seq"] for line in collection.stream("rejected").splitlines()] == [2, 3]
+
+
+def test_a_transaction_that_is_refused_only_at_its_end_shows_the_cause(server):
+    with contextlib.closing(Wire(server.client)) as wire:
+        wire.call([("MULTI",), ("SET", "a", "b")])
+        fill(server, -100_000)
+        with pytest.raises(redis.OutOfMemoryError):
+            wire.call([("EXEC",)])
+
+
+def test_a_live_run_follows_a_failover_behind_one_address(server, tmp_path):
+    with servers.standalone(tmp_path / "second") as [second], contextlib.closing(Relay(server.url)) as address:
+        server.client.config_set("repl-diskless-sync-delay", 0)
+        second.client.replicaof("127.0.0.1", server.port)
+        collection = Collection(address.url, KEYS.name)
+        with collection.live():
+            collection.add(EVENTS[:20])
+            collection.await_events(20)
+            until(
+                lambda: (
+                    server.client.info()["slave0"]["state"] == "online"
+                    if server.client.info()["connected_slaves"]
+                    else 0
+                ),
+                "the replica",
+            )
+            server.client.execute_command("FAILOVER")
+            until(lambda: second.client.role()[0] == b"master", "the failover")
+            address.target = second.url
+            collection.add(EVENTS[20:])
+            collection.await_events(40)
+            second.client.delete(KEYS.engine)
+            until(lambda: second.client.exists(KEYS.engine), "a heartbeat", 30)
+        assert collection.stream() == replayed(EVENTS)
+
+
+def test_the_documented_permissions_suffice_whatever_form_of_reply_the_url_asks_for(server):
+    server.client.execute_command("ACL SETUSER engine on >secret ~nearflow:* +@all -@dangerous +info")
+    url = f"redis://engine:secret@127.0.0.1:{server.port}?protocol=3&decode_responses=true"
+    collection = Collection(url, KEYS.name)
+    with collection.live(retain=50):
+        collection.add(EVENTS)
+        collection.await_events(40)
+    assert collection.stream() == replayed(EVENTS)
+    assert not collection.status().engine_alive
+    assert main(["export", "-o", "saved.jsonl", *collection.arguments]) == main(["drop", *collection.arguments]) == 0
+    assert not server.client.dbsize() and not server.client.acl_log()
 
 
 def test_a_full_server_is_waited_for(server, collection, caplog):

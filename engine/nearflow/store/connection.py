@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import DefaultParser
 from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
@@ -30,7 +31,11 @@ PASSING = (
     redis.exceptions.TryAgainError,
     RedisClusterException,
 )
+# Errors that pass too, for which redis-py has no class. The last is Redis's parting word to a command past its limits.
+_PASSING_WORDS = ("BUSY ", "NOREPLICAS", "UNBLOCKED", "Protocol error")
+_ABORTED = "Transaction discarded because of: "
 _SETTINGS: dict[str, Any] = {"protocol": 2, "socket_connect_timeout": 5, "socket_timeout": 60}
+_REPLY_FORMS = ("protocol", "decode_responses", "legacy_responses")
 _FIRST_ANSWER_SECONDS = 10
 
 
@@ -41,7 +46,7 @@ class Connection:
         self.keys = Keys(options.name)
         url = named_url(options)
         self._embedded = None if url else Embedded(options.data_dir)
-        self.url: str = self._embedded.url if self._embedded else str(url)  # May hold a password.
+        self.url: str = self._embedded.url if self._embedded else _in_our_terms(str(url))  # May hold a password.
         try:
             self.shown = (
                 f"the embedded Redis in {options.data_dir}" if self._embedded else f"Redis at {_place(self.url)}"
@@ -60,13 +65,16 @@ class Connection:
         return all(node.info("persistence").get("aof_enabled") for node in self.nodes())
 
     def revive(self) -> None:
-        """Call this between tries after a `PASSING` fault: it restarts the embedded server, or relearns a Cluster."""
+        """Call this between tries after a `PASSING` fault: it restarts the embedded server, and finds the primaries."""
         if self._embedded:
             self._embedded.refuse_full_disk()
             self._embedded.revive()
         if isinstance(self.client, redis.RedisCluster):
             with contextlib.suppress(*PASSING):
                 self.client.nodes_manager.initialize()
+        else:
+            # After a failover the address leads to the new primary, while open connections stay with the old one.
+            self.client.connection_pool.disconnect(inuse_connections=False)
 
     def node(self, key: str) -> redis.Redis:
         """A plain client of the server that holds this key."""
@@ -133,6 +141,13 @@ class Connection:
         )
 
 
+def understood(fault: Exception) -> Exception:
+    """The error under the class that tells what to do about it. An EXEC that is refused only quotes its cause."""
+    if str(fault).startswith(_ABORTED):
+        fault = DefaultParser.parse_error(str(fault).removeprefix(_ABORTED))  # type: ignore[no-untyped-call]
+    return redis.ConnectionError(str(fault)) if str(fault).startswith(_PASSING_WORDS) else fault
+
+
 def named_url(options: Options) -> str | None:
     """The server that the user named. None means the embedded one."""
     return options.redis or os.environ.get("NEARFLOW_REDIS_URL") or None
@@ -143,6 +158,13 @@ def connect(options: Options) -> Iterator[Connection]:
     """A connection inside which redis-py's errors become `NearflowError`."""
     with contextlib.closing(Connection(options)) as connection, connection.explained():
         yield connection
+
+
+def _in_our_terms(url: str) -> str:
+    """A URL shared with other programs may choose the form of replies, and redis-py would let it overrule ours."""
+    start, _, query = url.partition("?")
+    kept = [each for each in query.split("&") if each.partition("=")[0] not in _REPLY_FORMS]
+    return f"{start}?{'&'.join(kept)}".removesuffix("?")
 
 
 def _place(url: str) -> str:

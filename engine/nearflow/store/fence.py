@@ -15,6 +15,7 @@ local turn, token = fence:match('(%d+) (%w+)')
 if token ~= ARGV[1] then
   fence = (turn + 1) .. ' ' .. ARGV[1]
   redis.call('HSET', KEYS[1], 'format', ARGV[2], 'fence', fence)
+  redis.call('UNLINK', KEYS[2])
 end
 return fence
 """
@@ -29,10 +30,10 @@ class Fence:
 
     @classmethod
     def take(cls, patience: Patience) -> "Fence":
-        """From now on, no earlier engine can commit."""
-        connection, token = patience.connection, secrets.token_hex(12)
-        control = connection.keys.control
-        return cls(connection, patience(lambda: connection.node(control).eval(_TAKE, 1, control, token, FORMAT)))
+        """From now on, no earlier engine can commit. What one had staged is dropped."""
+        connection, keys, token = patience.connection, patience.connection.keys, secrets.token_hex(12)
+        words = (_TAKE, 2, keys.control, keys.staged, token, FORMAT)
+        return cls(connection, patience(lambda: connection.node(keys.control).eval(*words)))
 
     def check(self, stored: bytes | None) -> None:
         if stored == self.value:

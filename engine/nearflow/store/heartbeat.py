@@ -9,6 +9,7 @@ import time
 from typing import Protocol
 
 import msgspec
+import redis
 
 from nearflow.errors import NearflowError
 from nearflow.store import trimming
@@ -80,6 +81,8 @@ class Heartbeat:
         while not self._closed.is_set() and not self._failure:
             try:
                 self._beat(beat)
+            except redis.ReadOnlyError:
+                self._connection.revive()
             except FAULTS:
                 pass  # Whoever needs the server waits for it, and says so.
             except NearflowError as failure:

@@ -39,6 +39,11 @@ class Keys:
         return self.of("pending")
 
     @property
+    def staged(self) -> str:
+        """A hash: the pieces of a commit that is on its way."""
+        return self.of("staged")
+
+    @property
     def engine(self) -> str:
         """A string that exists while an engine is alive, and for a few seconds after one is killed."""
         return self.of("engine")

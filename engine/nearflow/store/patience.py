@@ -10,7 +10,7 @@ from typing import TypeVar
 import redis
 
 from nearflow.errors import NearflowError
-from nearflow.store.connection import FAULTS, PASSING, Connection
+from nearflow.store.connection import FAULTS, PASSING, Connection, understood
 
 T = TypeVar("T")
 
@@ -70,6 +70,6 @@ class Outage:
             return f"{self._shown} is out of memory: raise its maxmemory, or lower --retain"
         if str(fault).startswith("MISCONF"):
             return f"{self._shown} cannot write to its disk: make room there"
-        if isinstance(fault, PASSING) or str(fault).startswith(("BUSY ", "NOREPLICAS")):
+        if isinstance(understood(fault), PASSING):
             return f"cannot reach {self._shown} ({str(fault).rstrip('.')})"
         raise fault

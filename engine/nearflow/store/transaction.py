@@ -1,7 +1,8 @@
 """The atomic step of a commit: one MULTI, which runs only if this engine's last commit is still the collection's last.
 
 The guard is a WATCH on the control hash. It is set, and the hash read, in the same round trip as the commit before,
-so a commit costs one round trip and one fsync, and its bytes never pass through Lua.
+so a commit costs one round trip and one fsync, and its bytes never pass through Lua. `staging` takes the commits that
+Redis refuses in this form.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,31 +11,11 @@ from typing import Any
 import redis
 
 from nearflow.errors import NearflowError
+from nearflow.store import staging
 from nearflow.store.checkpoint import lost_writes
 from nearflow.store.fence import Fence
 from nearflow.store.keys import STREAMS
 from nearflow.store.wire import Command, Wire
-
-# A full server refuses every MULTI, even one that would free memory. This runs the same commands under the same guard.
-# ARGV: the fence, the last commit, then each command after its length.
-_SQUEEZE = """#!lua flags=allow-oom
-local stored = redis.call('HMGET', KEYS[1], 'fence', 'commit')
-if stored[1] ~= ARGV[1] or (stored[2] or '') ~= ARGV[2] or redis.call('EXISTS', KEYS[2]) ~= tonumber(ARGV[3]) then
-  return
-end
-local at = 4
-while at <= #ARGV do
-  local last = at + ARGV[at]
-  if ARGV[at + 1] == 'HSET' or ARGV[at + 1] == 'HDEL' then
-    for i = at + 3, last, 2000 do
-      redis.call(ARGV[at + 1], ARGV[at + 2], unpack(ARGV, i, math.min(i + 1999, last)))
-    end
-  else
-    redis.call(unpack(ARGV, at + 1, last))
-  end
-  at = last + 1
-end
-"""
 
 # Gives a commit's commands, by whether an export is under way.
 Build = Callable[[bool], Sequence[Command]]
@@ -56,21 +37,21 @@ class Transactions:
         self._wire: Wire | None = None
         self._stored: list[Any] = []
         self._exporting = False
+        self._cut: bytes | None = None  # The last commit whose MULTI ended with the connection.
 
     def run(self, commit: bytes, build: Build) -> None:
-        self._until_stored(commit, lambda wire: self._multi(wire, build(self._exporting)))
+        """A connection that ends is all that Redis shows of a MULTI past its limits, so the next try is staged."""
+        if commit == self._cut:
+            return self._until_stored(commit, lambda wire: self._staged(wire, build, when_full=False))
+        try:
+            return self._until_stored(commit, lambda wire: self._multi(wire, build))
+        except (redis.ConnectionError, redis.TimeoutError):
+            self._cut = commit
+            raise
 
     def squeeze(self, commit: bytes, build: Build) -> None:
-        """Like `run`, past the server's `maxmemory`. Scripts among the commands are left out."""
-
-        def script(wire: Wire) -> None:
-            keys = self._connection.keys
-            words = [word for each in build(self._exporting) if each[0] != "EVAL" for word in (len(each), *each)]
-            guard = (self._fence.value, self.last, int(self._exporting))
-            wire.call([("EVAL", _SQUEEZE, 2, keys.control, keys.exporting, *guard, *words)])
-            self._watch(wire)
-
-        self._until_stored(commit, script)
+        """Like `run`, past the server's `maxmemory`."""
+        self._until_stored(commit, lambda wire: self._staged(wire, build, when_full=True))
 
     def close(self) -> None:
         wire, self._wire = self._wire, None
@@ -96,12 +77,25 @@ class Transactions:
             raise lost_writes(self._connection, "a commit that it had confirmed is missing")
         return bool(last == commit)
 
-    def _multi(self, wire: Wire, commands: Sequence[Command]) -> None:
-        *_, results, _, self._stored, exporting = wire.call([("MULTI",), *commands, ("EXEC",), *self._arm])
+    def _multi(self, wire: Wire, build: Build) -> None:
+        commands = [("MULTI",), *build(self._exporting), ("EXEC",), *self._arm]
+        results, _, self._stored, exporting = wire.call(commands)[-4:]
         self._exporting = bool(exporting)
         if results is None:
             self._watch(wire)
-        elif not {int, bytes, type(None)}.issuperset(map(type, results)):
+        self._check(results)
+
+    def _staged(self, wire: Wire, build: Build, *, when_full: bool) -> None:
+        keys, guard = self._connection.keys, (self._fence.value, self.last, int(self._exporting))
+        try:
+            self._check(staging.run(wire, keys, guard, build(self._exporting), when_full=when_full))
+        except redis.OutOfMemoryError:
+            wire.call([("DEL", keys.staged)])
+            raise
+        self._watch(wire)
+
+    def _check(self, results: list[Any] | None) -> None:
+        if results and not {int, bytes, type(None)}.issuperset(map(type, results)):
             fault = next(each for each in results if isinstance(each, redis.RedisError))
             raise NearflowError(f"{self._connection.shown} ran only part of a commit: {fault}")
 

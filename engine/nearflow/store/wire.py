@@ -6,14 +6,9 @@ from typing import Any, TypeAlias
 import redis
 from hiredis import pack_command
 
-from nearflow.errors import NearflowError
+from nearflow.store.connection import understood
 
 Command: TypeAlias = tuple[bytes | str | int, ...]
-
-# Past these settings Redis closes the connection, which would look like a fault that passes. Neither is below
-# `_USUAL_BYTES` by default.
-_LIMITS = ("proto-max-bulk-len", "client-query-buffer-limit")
-_USUAL_BYTES = 512 * 2**20
 
 
 class Wire:
@@ -30,17 +25,15 @@ class Wire:
 
     def send(self, commands: Sequence[Command]) -> None:
         packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
-        if len(packed) > _USUAL_BYTES and len(packed) > self._limit():
-            raise NearflowError(
-                f"one batch would write {len(packed):,} bytes, more than Redis takes at once; raise its "
-                f"{' and '.join(_LIMITS)}, or lower --batch-size"
-            )
         self._connection.send_packed_command([packed], check_health=False)
 
     def receive(self, count: int) -> list[Any]:
         """The next replies. The first error among them is raised."""
         read = self._connection.read_response
-        return [read() for _ in range(count)]
+        try:
+            return [read() for _ in range(count)]
+        except redis.ResponseError as fault:
+            raise understood(fault) from None
 
     def call(self, commands: Sequence[Command]) -> list[Any]:
         self.send(commands)
@@ -48,9 +41,3 @@ class Wire:
 
     def close(self) -> None:
         self._connection.disconnect()
-
-    def _limit(self) -> int:
-        try:
-            return min(map(int, self.call([("CONFIG", "GET", *_LIMITS)])[0][1::2]), default=_USUAL_BYTES)
-        except redis.ResponseError:  # Hosted servers forbid CONFIG.
-            return _USUAL_BYTES
