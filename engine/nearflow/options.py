@@ -63,6 +63,18 @@ def _real(wanted: str, fits: Callable[[float], bool]) -> Callable[[Any], float]:
     return read
 
 
+def _or_off(read: Callable[[Any], float]) -> Callable[[Any], float | None]:
+    """For an option that is remembered, so that leaving it out does not turn it off."""
+
+    def read_or_off(value: Any) -> float | None:
+        try:
+            return None if value == "off" else read(value)
+        except ValueError as wanted:
+            raise ValueError(f"{wanted}, or off") from None
+
+    return read_or_off
+
+
 def _one_of(*choices: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
         if value not in choices:
@@ -132,7 +144,8 @@ def _option(default: Any, *declared: Any, **more: Any) -> Any:
     return dataclasses.field(default=default, metadata={"declared": Declared(*declared, **more)})
 
 
-_ANY_NUMBER = _real("a number", math.isfinite)
+_RADIUS = _or_off(_real("a number", math.isfinite))
+_SHARE = _or_off(_real("above 0 and at most 1", lambda share: 0 < share <= 1))
 
 
 # fmt: off
@@ -153,8 +166,8 @@ class Options:
         "The size of a dense or bit vector. Default: that of the first write or watch accepted.", "fixed")
     dtype: str = _option("float32", "search", _one_of("float32", "float64"), "TYPE",
         "What vectors are rounded to: float32 or float64. Distances are always computed in float64.", "fixed")
-    recall: float | None = _option(None, "search", _real("above 0 and at most 1", lambda r: 0 < r <= 1), "R",
-        "Search approximately, steering the mean recall to R or above. Default: exact.", "kept")
+    recall: float | None = _option(None, "search", _SHARE, "R",
+        "Search approximately, steering the mean recall to R or above. Default: off, which is exact.", "kept")
     device: str = _option("cpu", "search", _one_of("cpu", "cuda"), "DEVICE", "Where the scan runs.")
     reference: Any = _option(None, "search", _as_given, "FILE",
         "Events applied before the input, once per collection; their op defaults to upsert.")
@@ -186,12 +199,12 @@ class Options:
     max_ahead: timedelta = _option(timedelta(minutes=1), "time", duration, "DURATION",
         "Reject an event from a broker whose time is further ahead than this.", "kept")
 
-    alert_within: float | None = _option(None, "alerts", _ANY_NUMBER, "R",
-        "Alert on an observe whose nearest neighbour is within R.", "kept")
-    alert_beyond: float | None = _option(None, "alerts", _ANY_NUMBER, "R",
-        "Alert on an observe whose k-th neighbour is beyond R.", "kept")
-    alert_quantile: float | None = _option(None, "alerts", _real("above 0 and at most 1", lambda q: 0 < q <= 1), "Q",
-        "Like --alert-beyond, with R the Q-quantile of the key's last 10,000 such distances.", "kept")
+    alert_within: float | None = _option(None, "alerts", _RADIUS, "R",
+        "Alert on an observe whose nearest neighbour is within R, or off.", "kept")
+    alert_beyond: float | None = _option(None, "alerts", _RADIUS, "R",
+        "Alert on an observe whose k-th neighbour is beyond R, or off.", "kept")
+    alert_quantile: float | None = _option(None, "alerts", _SHARE, "Q",
+        "Like --alert-beyond, with R the Q-quantile of the key's last 10,000 such distances, or off.", "kept")
 
     output: str | None = _option(None, "output", _text, "FILE",
         "Write outputs to this file or kafka://HOST:PORT/TOPIC.", short="-o")
@@ -207,7 +220,8 @@ class Options:
     processes: int = _option(1, "scale", _whole(1, 256), "P", "Local processes.")
     peers: int = _option(0, "scale", _whole(0, 256), "N",
         "Wait for this many more processes, each started on another host by `nearflow join`.")
-    listen: str | None = _option(None, "scale", _text, "HOST:PORT", "Where --peers join. Use a trusted network only.")
+    listen: str | None = _option(None, "scale", _text, "HOST:PORT",
+        "Where --peers join. They must have the same NEARFLOW_PEER_SECRET.")
     batch_size: int | None = _option(None, "scale", _whole(1, 2**20), "B",
         "The most events in a batch. Default: adaptive.")
 
@@ -253,6 +267,12 @@ class Options:
         options = dataclasses.replace(self, **read, given=self.given | read.keys())
         options._check_together()
         return options
+
+    @property
+    def settled(self) -> frozenset[str]:
+        """The options for which nothing remembered or recorded counts: those named, and the rival of a named rule."""
+        rivals = {"alert_beyond", "alert_quantile"}
+        return self.given | rivals if any(getattr(self, name) is not None for name in rivals) else self.given
 
     @property
     def field_names(self) -> dict[str, str]:

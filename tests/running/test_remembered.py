@@ -47,6 +47,15 @@ def test_a_kept_option_can_change_and_replaces_its_rival(collection):
     assert (options["k"], options["alert_quantile"], "alert_beyond" in options) == (2, 0.9, False)
 
 
+def test_a_kept_option_can_be_turned_off_for_good(collection):
+    events = observations(9)
+    collection.run(write("in.jsonl", events[:3]), alert_within=999, alert_beyond=0, recall=0.9, k=1, output="a.jsonl")
+    collection.run("in.jsonl", alert_within="off", alert_quantile="off", recall="off", output="a.jsonl")
+    collection.run(write("in.jsonl", events[3:], "a"), output="b.jsonl")
+    assert not collection.status().options.keys() & {"alert_within", "recall"}
+    assert replayed(events, alert_beyond=0, k=1).endswith(Path("b.jsonl").read_bytes())
+
+
 def test_a_new_input_forgets_the_options_of_the_old_one(collection):
     first, second = observations(5), observations(5, 5)
     collection.run(write("a.jsonl", first), op="upsert", output="out.jsonl")

@@ -84,7 +84,7 @@ def _defaults(recorded: dict[str, Any], given: Options, name: str) -> dict[str, 
     """The recorded options that the user has not overridden, less those that go only with an overridden one."""
     from nearflow.metrics import BUILT_IN
 
-    dropped = set(given.given)
+    dropped = set(given.settled)
     metric = recorded.get("metric")
     if "metric" not in given.given and metric not in BUILT_IN:
         raise UsageError(
@@ -93,6 +93,4 @@ def _defaults(recorded: dict[str, Any], given: Options, name: str) -> dict[str, 
         )
     if "metric" in given.given and given.metric != metric:
         dropped |= {"p", "covariance"}
-    if dropped & {"alert_beyond", "alert_quantile"}:
-        dropped |= {"alert_beyond", "alert_quantile"}
     return {option: value for option, value in recorded.items() if option not in dropped}

@@ -16,8 +16,6 @@ from nearflow.prepared import with_metric
 from nearflow.running.origin import Origin
 from nearflow.store.checkpoint import Checkpoint
 
-# Giving one of these replaces the other.
-_RIVALS = {"alert_beyond": "alert_quantile", "alert_quantile": "alert_beyond"}
 _UNITS = {"d": 86_400 * 10**6, "h": 3600 * 10**6, "m": 60 * 10**6}
 
 
@@ -34,7 +32,7 @@ def resolve(given: Options, origin: Origin, checkpoint: Checkpoint) -> Options:
             f"collection {given.name!r} uses the custom metric {stored['metric']}, and code is never imported on "
             f"the word of stored data; name it with --metric {stored['metric']}"
         )
-    unsaid = {name: value for name, value in stored.items() if not {name, _RIVALS.get(name)} & given.given}
+    unsaid = {name: value for name, value in stored.items() if name not in given.settled}
     covariance = np.load(io.BytesIO(matrix)) if (matrix := checkpoint.control.get("covariance")) else None
     if given.covariance is None:
         unsaid["covariance"] = covariance
