@@ -1,5 +1,6 @@
 import json
 import random
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from nearflow.cli.main import main
 from nearflow.options import Options
 from nearflow.store import copying
 from nearflow.store.connection import connect
+from nearflow.store.disk_hash import DiskHash
 from nearflow.stream import stored
 from scripts.faults import servers
 from tests import model
@@ -73,6 +75,34 @@ def test_an_export_loads_back_with_another_shard_count(collection, redis_url, na
     assert copy.status().watches == collection.status().watches > 0
 
 
+def test_an_export_holds_the_events_that_wait(collection, redis_url, name):
+    events = model.random_events(random.Random(5), 300)
+    collection.add(events)
+    with collection.live(max_delay="1000d"):
+        collection.await_events(300)
+    assert collection.status().waiting > 0
+    assert main(["export", "-o", "saved.jsonl", *collection.arguments]) == 0
+    probes = [{"op": "query", "key": key, "vector": [0, 1, 2], "k": 99} for key in (None, "a", "b")]
+    copy, answers = Collection(redis_url, name + "2"), []
+    copy.run(write("none.jsonl", []), reference="saved.jsonl", output="released1.jsonl")
+    collection.run("none.jsonl", output="released0.jsonl")
+    for number, each in enumerate((collection, copy)):
+        each.run(write("probes.jsonl", probes), new_input=True, output=f"released{number}.jsonl")
+        found = map(json.loads, Path(f"released{number}.jsonl").read_text().splitlines())
+        answers.append([output["neighbors"] for output in found if output["type"] == "result"])
+    assert len(answers[0]) > 10 and answers[0] == answers[1]
+
+
+def test_an_export_names_its_options_and_all_that_it_cannot_hold(collection, capsys):
+    watch = {"op": "watch", "id": "w", "vector": [0] * 4, "radius": 999, "cooldown": "1h", "time": 0}
+    events = [watch, *observations(9), {"op": "delete", "id": "e7"}]
+    collection.run(write("in.jsonl", events), metric="manhattan", window=8, alert_quantile=0.9)
+    assert main(["export", "-o", "saved.jsonl", *collection.arguments]) == 0
+    said = capsys.readouterr().err
+    for words in ("--metric manhattan --window 8", "cooldowns of 1 ", "behind --alert-quantile", ": 1 writes"):
+        assert words in said
+
+
 @pytest.mark.parametrize("kind", ["standalone", "cluster"])
 def test_an_export_is_of_one_commit_while_the_engine_writes(tmp_path, kind):
     with getattr(servers, kind)(tmp_path) as nodes:
@@ -86,10 +116,13 @@ def test_an_export_is_of_one_commit_while_the_engine_writes(tmp_path, kind):
         with (
             collection.live(window=50, shards=6, op="upsert"),
             connect(Options.of(redis=nodes[0].url, name="c")) as connection,
+            closing(DiskHash()) as items,
+            closing(DiskHash()) as state,
         ):
             write_more(0)
             write_more(0)
-            copy, standing = copying.copy(connection, write_more)
+            standing = copying.copy(connection, items, state, write_more).standing
+            ids = {stored.names_of(field)[1] for field, _ in items.fields()}
             assert not connection.client.exists(connection.keys.journal, connection.keys.exporting)
     assert standing.seq == sent > 200
-    assert {stored.names_of(field)[1] for field in copy.items} == {f"e{n}" for n in range(sent - 50, sent)}
+    assert ids == {f"e{n}" for n in range(sent - 50, sent)}

@@ -1,8 +1,10 @@
 import math
+from contextlib import closing
 
 import pytest
 
 from nearflow.chunks import Chunk, Part, Request
+from nearflow.store.disk_hash import DiskHash
 from nearflow.stream import snapshot
 from tests.stream.driver import Driver, ids, records
 
@@ -120,7 +122,7 @@ def test_an_export_loads_back_as_the_same_collection(options, vectors):
         {"op": "watch", "id": "near", "key": "k", "vector": vectors[0], "radius": 99, "where": {"n": 5}, "cooldown": 1},
         {"op": "watch", "id": "top", "key": "k", "vector": vectors[0], "k": 2},
     )
-    second.send(*snapshot.events(first.snapshots(), first.options), reference=True)
+    second.send(*exported(first), reference=True)
     probes = [{"id": "p", "key": "k", "vector": vectors[1], "time": t, "include": ["n"], "n": 5} for t in (9, 9.5, 14)]
     outputs = [[each.to_dict() | {"seq": 0} for each in driver.send(*probes)] for driver in (first, second)]
     assert outputs[0] == outputs[1] and {each["type"] for each in outputs[0]} == {"result", "alert", "update"}
@@ -129,6 +131,14 @@ def test_an_export_loads_back_as_the_same_collection(options, vectors):
 def test_an_event_without_an_id_does_not_replace_a_loaded_item_that_bears_its_seq():
     first, second = Driver(window=1), Driver()
     first.send({"vector": [0]}, {"vector": [1]})
-    second.send(*snapshot.events(first.snapshots(), first.options), reference=True)
+    second.send(*exported(first), reference=True)
     (result,) = second.send({"vector": [5]})
     assert (result.id, ids(result), len(second.items)) == ("#1.1", ["#1"], 2)
+
+
+def exported(driver):
+    with closing(DiskHash()) as items, closing(DiskHash()) as state:
+        for piece in driver.snapshots():
+            items.fill(piece.items)
+            state.fill(piece.state)
+        return list(snapshot.events(items, state, driver.options))

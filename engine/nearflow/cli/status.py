@@ -1,5 +1,6 @@
 """`nearflow status`."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 
@@ -37,12 +38,13 @@ def _rows(now: status.Status) -> Iterator[tuple[str, str]]:
     if now.recall is not None:
         yield "recall", f"{now.recall:.3f}, as measured"
     if now.options:
-        yield "options", " ".join(_typed(now.options))
+        yield "options", as_typed(now.options)
 
 
-def _typed(remembered: dict[str, object]) -> Iterator[str]:
-    """The metric, and every other option that is not at its default."""
-    stored = Options.of(**remembered)
+def as_typed(remembered: dict[str, object]) -> str:
+    """The metric, and every other option that is not at its default, as words for a shell."""
+    stored, words = Options.of(**remembered), []
     for name, value in remembered.items():
         if name == "metric" or getattr(stored, name) != getattr(Options, name):
-            yield f"{flag(name)} {','.join(value) if isinstance(value, list) else value}"
+            words += [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
+    return shlex.join(words)

@@ -29,6 +29,8 @@ REPLY_MILLISECONDS = 600_000
 # How far past `maxmemory` a commit that frees memory may take the server, as a share of it.
 _OVERSHOOT = 0.1
 _TRIM_AFTER = 1000
+# Redis refuses a stream entry past 1 GiB, whatever its settings, and would run the rest of the transaction.
+_ENTRY_BYTES = 2**30 - 2**10
 
 
 @dataclass(slots=True)
@@ -71,7 +73,7 @@ class Committer:
 
     def snapshots(self) -> Iterator[Snapshot]:
         """All that is stored, in pieces. Read it before committing any change."""
-        state = shards.state_of(self._patience)
+        state = {field: value for page in shards.state_of(self._patience) for field, value in page.items()}
         items: dict[bytes, bytes] = {}
         size = 0
         # Workers own ranges of shards. Steps of the golden ratio visit the ranges in turn, keeping all busy.
@@ -110,13 +112,22 @@ class Committer:
         self._patience(attempt)
 
     def _outputs(self, commit: Commit) -> list[Command]:
-        streams, encode = self._streams, outputs.encode
+        streams, streamed = self._streams, commit.streamed
+        texts = list(map(outputs.encode, streamed))
+        if max(map(len, texts), default=0) > _ENTRY_BYTES:
+            streamed = [
+                _too_large(each.seq) if len(text) > _ENTRY_BYTES else each
+                for each, text in zip(streamed, texts, strict=True)
+            ]
+            texts = list(map(outputs.encode, streamed))
         commands: list[Command] = [
-            (b"XADD", streams[type(each)], b"*", b"json", encode(each)) for each in commit.streamed
+            (b"XADD", streams[type(each)], b"*", b"json", text) for each, text in zip(streamed, texts, strict=True)
         ]
         for request, reply in commit.replies:
-            mailbox = self._keys.reply(request.mailbox)
-            commands.append(("XADD", mailbox, "*", "id", request.id, "json", encode(reply)))
+            mailbox, text = self._keys.reply(request.mailbox), outputs.encode(reply)
+            if len(text) > _ENTRY_BYTES:
+                text = outputs.encode(outputs.Reply([_too_large(reply.first_seq)], reply.first_seq, reply.waiting))
+            commands.append(("XADD", mailbox, "*", "id", request.id, "json", text))
             commands.append(("PEXPIRE", mailbox, REPLY_MILLISECONDS))
         return commands
 
@@ -169,6 +180,11 @@ class Committer:
     def _check_fence(self) -> None:
         """A successor's writes look like a mismatch too."""
         self._fence.check(self._patience(lambda: Checkpoint.read(self._connection, pending=False)).control.get("fence"))
+
+
+def _too_large(seq: int) -> outputs.Rejected:
+    error = "this was processed, but its answer is past the limit of 1 GiB on a Redis entry; include less, or lower k"
+    return outputs.Rejected(seq, f"#{seq}", error, "")
 
 
 def _encoded(fields: Mapping[str, bytes | None]) -> shards.Edits:

@@ -1,63 +1,63 @@
 """A consistent copy of a collection that an engine may be writing to.
 
-The hashes are scanned while they change, and the commits made meanwhile are then applied over the scan, in order. A
-field that none of them touched had one value throughout, and any other ends with its last.
+The hashes are scanned while they change, and the commits made meanwhile are applied over the scan, in order. A field
+that none of them touched had one value throughout, and any other ends with its last.
 """
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Callable
 
-from nearflow.answers import Standing
-from nearflow.chunks import Snapshot
 from nearflow.errors import NearflowError
 from nearflow.store import shards
 from nearflow.store.checkpoint import Checkpoint
 from nearflow.store.connection import Connection
-from nearflow.store.journal import Entry, Journal
+from nearflow.store.disk_hash import DiskHash
+from nearflow.store.journal import Journal
 from nearflow.store.patience import Patience
 
 
-def copy(connection: Connection, count: Callable[[int], object]) -> tuple[Snapshot, Standing]:
-    """The whole collection as of one commit. `count` hears how many items have been read so far."""
-    patience = Patience(connection)
-    items: dict[bytes, bytes] = {}
-    entries: list[Entry] = []
+def copy(connection: Connection, items: DiskHash, state: DiskHash, count: Callable[[int], object]) -> Checkpoint:
+    """Copy the collection as of one commit, and return its checkpoint. `count` hears how many items have been read."""
+    patience, read = Patience(connection), 0
     with contextlib.closing(Journal(connection)) as journal:
         first = Checkpoint.read(connection)
         pending = shards.Writes.pending_in(first)
+        follower = _Follower(journal, first.commit, items, state)
+        follower.apply(pending)
         for shard, stamp in enumerate(shards.stamps_in(first, first.options["shards"])):
-            expected = {stamp, pending.before.get(shard, stamp), *(entry.writes.commit for entry in entries)}
+            expected = ChainMap(dict.fromkeys([stamp, pending.before.get(shard, stamp)]), follower.applied)
             for page in shards.items_of(patience, shard, expected):
-                items.update(page)
-                entries += (latest := journal.take())
-                expected.update(entry.writes.commit for entry in latest)
-                count(len(items))
-        state = shards.state_of(patience)
+                items.fill(page)
+                follower.catch_up()
+                count(read := read + len(page))
+        for page in shards.state_of(patience):
+            state.fill(page)
+            follower.catch_up()
         last = Checkpoint.read(connection, pending=False)
-        entries = _between(first.commit, last.commit, entries + journal.take())
-    for writes in (pending, *(entry.writes for entry in entries)):
+        follower.catch_up(until=last.commit)
+    if follower.at != last.commit:
+        raise NearflowError("the collection was dropped during the export, or the export stalled; try again")
+    items.edit({shards.WHOLE: None})
+    return last
+
+
+class _Follower:
+    """Applies the unbroken chain of commits that follow one."""
+
+    def __init__(self, journal: Journal, at: bytes, items: DiskHash, state: DiskHash) -> None:
+        self._journal, self._items, self._state = journal, items, state
+        self.at = at
+        self.applied: dict[bytes, None] = {}
+
+    def apply(self, writes: shards.Writes) -> None:
         for edits in writes.items.values():
-            _apply(items, edits)
-    items.pop(shards.WHOLE, None)
-    for entry in entries:
-        _apply(state, entry.state)
-    return Snapshot(state, items), last.standing
+            self._items.edit(edits)
 
-
-def _between(first: bytes, last: bytes, entries: list[Entry]) -> list[Entry]:
-    """The unbroken chain of commits after `first`, up to `last`."""
-    following, chain = {entry.after: entry for entry in entries}, []
-    while first != last:
-        if first not in following:
-            raise NearflowError("the collection was dropped during the export, or the export stalled; try again")
-        chain.append(following[first])
-        first = chain[-1].writes.commit
-    return chain
-
-
-def _apply(fields: dict[bytes, bytes], edits: shards.Edits) -> None:
-    for field, value in edits.items():
-        if value is None:
-            fields.pop(field, None)
-        else:
-            fields[field] = value
+    def catch_up(self, until: bytes | None = None) -> None:
+        for entry in self._journal.take():
+            if entry.after == self.at != until:
+                self.apply(entry.writes)
+                self._state.edit(entry.state)
+                self.at = entry.writes.commit
+                self.applied[self.at] = None

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -45,19 +46,24 @@ class Journal:
             time.sleep(0.1)
         self._leased_at = time.monotonic()
 
-    def take(self) -> list[Entry]:
+    def take(self) -> Iterator[Entry]:
         """The entries so far, in order. Call it often: it also renews the lease."""
-        # Each renewal makes the engine send one commit twice.
+        self._renew()
+        for _ in range(self._node.llen(self._keys.journal)):
+            packed: Any = self._node.lpop(self._keys.journal)
+            if packed:
+                yield msgspec.msgpack.decode(packed, type=Entry)
+            self._renew()
+
+    def close(self) -> None:
+        self._node.eval(_RELEASE, 2, self._keys.exporting, self._keys.journal, self._token)
+
+    def _renew(self) -> None:
+        """Seldom, since each renewal makes the engine send one commit twice."""
         if time.monotonic() - self._leased_at > _LEASE_SECONDS / 4:
             if not self._lease():
                 raise NearflowError("this export stalled, and another took its place; try again")
             self._leased_at = time.monotonic()
-        count = self._node.llen(self._keys.journal)
-        packed: Any = self._node.lpop(self._keys.journal, count) if count else None
-        return [msgspec.msgpack.decode(each, type=Entry) for each in packed or ()]
-
-    def close(self) -> None:
-        self._node.eval(_RELEASE, 2, self._keys.exporting, self._keys.journal, self._token)
 
     def _lease(self) -> bool:
         return bool(self._node.eval(_LEASE, 2, self._keys.exporting, self._keys.journal, self._token, _LEASE_SECONDS))

@@ -137,13 +137,13 @@ def items_of(patience: Patience, shard: int, expected: Container[bytes]) -> Iter
         raise mismatch(patience.connection, shard)
 
 
-def state_of(patience: Patience) -> dict[bytes, bytes]:
-    state: dict[bytes, bytes] = {}
+def state_of(patience: Patience) -> Iterator[dict[bytes, bytes]]:
+    whole = False
     for page in pages(patience, patience.connection.keys.state):
-        state.update(page)
-    if state.pop(WHOLE, None) is None:
+        whole |= page.pop(WHOLE, None) is not None
+        yield page
+    if not whole:
         raise lost_writes(patience.connection, f"the key {patience.connection.keys.state} was deleted")
-    return state
 
 
 def mismatch(connection: Connection, shard: int) -> Exception:

@@ -59,16 +59,16 @@ class Section(Generic[T]):
     """The state fields that start with one prefix, each holding one type."""
 
     def __init__(self, prefix: str, holds: type[T]) -> None:
-        self._prefix, self._decode = f"{prefix}/".encode(), msgspec.json.Decoder(holds).decode
+        self.prefix, self.decode = f"{prefix}/".encode(), msgspec.json.Decoder(holds).decode
 
     def field(self, name: object = "", key: str | None = None) -> bytes:
-        return self._prefix + field_of(key, str(name))
+        return self.prefix + field_of(key, str(name))
 
     def read(self, state: Mapping[bytes, bytes]) -> Iterator[tuple[str | None, str, T]]:
         """Each field's key, name and value."""
         for name, value in state.items():
-            if name.startswith(self._prefix):
-                yield *names_of(name.removeprefix(self._prefix)), self._decode(value)
+            if name.startswith(self.prefix):
+                yield *names_of(name.removeprefix(self.prefix)), self.decode(value)
 
 
 COUNTERS = Section("counters", Counters)
