@@ -9,10 +9,12 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from nearflow.dataflow import trust
 from scripts.benchmarks.harness.processes import NEARFLOW, free_port
 from scripts.faults.hosts import HERE, OtherHost
 
 _EXIT_SECONDS = 120
+_SECRET = trust.secret(shared=False)
 
 
 class Broken(Exception):
@@ -69,7 +71,10 @@ class Engine:
         self._log.close()
 
     def _start(self, command: Sequence[object]) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(list(map(str, command)), cwd=self._folder, stdout=self._log, stderr=self._log)
+        environment = os.environ | {trust.SECRET: _SECRET}
+        return subprocess.Popen(
+            list(map(str, command)), cwd=self._folder, env=environment, stdout=self._log, stderr=self._log
+        )
 
     def _said(self) -> str:
         return Path(self._log.name).read_text()

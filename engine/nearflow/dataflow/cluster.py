@@ -1,28 +1,35 @@
 """Bring several processes together for Bytewax's cluster mode, and notice when one goes.
 
 Bytewax waits for ever on a process that never connects or whose host vanishes. So each peer first joins the leader over
-a connection of our own. That brings it the plan, and then stays open, with keepalives, as its lifeline.
+a connection of our own. That brings it the plan, and then stays open, with keepalives, as its lifeline. It is also
+where a process proves who it is, which Bytewax does not ask.
 """
 
-import pickle
+import logging
+import os
 import select
 import socket
+import struct
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from multiprocessing.connection import Connection
 from urllib.parse import urlsplit
 
+from nearflow.dataflow import trust
 from nearflow.errors import NearflowError, PeerLost, UsageError
 from nearflow.options import Options, cores
 
 _PATIENCE = 300  # Seconds for the others to start.
-_HELLO_BYTES = 200
-_DONE = b"d"
+_VOUCH_SECONDS = 30
+_HELLO_SECONDS = 5
+_DONE = "done"
+_log = logging.getLogger("nearflow")
 
 
 @dataclass(frozen=True)
@@ -35,22 +42,57 @@ class Plan:
 
 
 class Lifelines:
-    def __init__(self, lines: dict[socket.socket, str]) -> None:
-        self._lines = lines
+    def __init__(self, plan: Plan, lines: dict[Connection, str]) -> None:
+        self._plan, self._lines = plan, lines
+        self._reading, self._vouching = threading.Lock(), threading.Lock()
+        self._heard: list[set[trust.End]] = []
+        self._vouched = not lines
+        self._intruded = False
 
     def lost(self, wait: float = 0) -> PeerLost | None:
-        for line in select.select(list(self._lines), [], [], wait)[0] if self._lines else ():
-            with suppress(OSError):
-                if line.recv(1) == _DONE:
+        if self._intruded:
+            return PeerLost("something else connected to this flow's ports; nothing was read from it; start again")
+        with self._reading:
+            for line in select.select(list(self._lines), [], [], wait)[0] if self._lines else ():
+                try:
+                    message = line.recv()
+                except (EOFError, OSError):
+                    return PeerLost(f"lost {self._lines[line]}; start every process again to go on")
+                if message == _DONE:
                     del self._lines[line]
-                    continue
-            return PeerLost(f"lost {self._lines[line]}; start every process again to go on")
+                else:
+                    self._heard.append(message)
         return None
 
+    def vouch(self) -> None:
+        """Each worker calls this before it unpickles anything. It never returns if a stranger is among them."""
+        with self._vouching:
+            if not self._vouched and not self._exchange_ends():
+                threading.Event().wait()
+            self._vouched = True
+
     def say_done(self) -> None:
-        for line in self._lines:
+        self._say(_DONE)
+
+    def _exchange_ends(self) -> bool:
+        """Each peer reports its connections, and the leader answers only if they are all ours."""
+        addresses, expected = self._plan.addresses, len(self._lines)
+        own, deadline = trust.own_ends(addresses), time.monotonic() + _VOUCH_SECONDS
+        if self._plan.rank:
+            self._say(own)
+        while len(self._heard) < expected and (self._plan.rank or time.monotonic() < deadline):
+            if self.lost(wait=0.05):
+                return False
+        if not self._plan.rank:
+            self._intruded = not trust.all_ours([own, *self._heard], len(addresses))
+            if not self._intruded:
+                self._say(own)
+        return not self._intruded
+
+    def _say(self, message: object) -> None:
+        for line in list(self._lines):
             with suppress(OSError):
-                line.sendall(_DONE)
+                line.send(message)
 
 
 def _endpoint(text: str) -> tuple[str, int]:
@@ -65,20 +107,24 @@ def _free_port(host: str) -> int:
         return int(probe.getsockname()[1])
 
 
-def _keep_alive(line: socket.socket) -> None:
-    """A silent host is given up after about 10 s."""
-    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for name, value in {"TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}.items():
+def _lifeline(plain: socket.socket) -> Connection:
+    """It takes the socket over. A silent host is given up after about 10 s."""
+    plain.setblocking(True)
+    plain.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 4, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 3}.items():
         if hasattr(socket, name):
-            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            plain.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return Connection(plain.detach())
 
 
 @contextmanager
-def _local_peer(leader: str) -> Iterator[subprocess.Popen[bytes]]:
+def _local_peer(leader: str, secret: str) -> Iterator[subprocess.Popen[bytes]]:
     # In a session of its own, so that Ctrl-C reaches only the leader, which then ends the flow in order.
-    command = [sys.executable, "-m", "nearflow", "join", leader]
+    command, environment = [sys.executable, "-m", "nearflow", "join", leader], os.environ | {trust.SECRET: secret}
     nowhere = subprocess.DEVNULL
-    with subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True) as child:
+    with subprocess.Popen(
+        command, env=environment, stdin=nowhere, stderr=nowhere, stdout=nowhere, start_new_session=True
+    ) as child:
         try:
             yield child
         finally:
@@ -90,66 +136,66 @@ def leading(options: Options, durable: bool, stop: threading.Event) -> Iterator[
     plan = Plan(options, durable, options.workers or max(1, cores() // options.processes))
     expected = options.processes - 1 + options.peers
     if not expected:
-        yield plan, Lifelines({})
+        yield plan, Lifelines(plan, {})
         return
+    secret = trust.secret(shared=bool(options.peers))
     with ExitStack() as stack:
         with socket.create_server(_endpoint(options.listen or "127.0.0.1:0")) as door:
             host, port = door.getsockname()
             if host == "0.0.0.0":
                 raise UsageError("--listen needs the address at which the other hosts reach this one, not 0.0.0.0")
-            children = [stack.enter_context(_local_peer(f"{host}:{port}")) for _ in range(options.processes - 1)]
-            peers = {stack.enter_context(line): at for line, at in _joiners(door, expected, children, stop)}
+            local = [stack.enter_context(_local_peer(f"{host}:{port}", secret)) for _ in range(options.processes - 1)]
+            peers = {stack.enter_context(line): at for line, at in _joiners(door, secret, expected, local, stop)}
         # With the door shut, Bytewax takes over its port: the leader needs only one open.
         plan = replace(plan, addresses=(f"{host}:{port}", *peers.values()))
         public = replace(options, reference=None, redis=None, kafka_option=None, webhook=None)
         for rank, line in enumerate(peers, 1):
-            line.sendall(pickle.dumps(replace(plan, options=public, rank=rank)))
-        yield plan, Lifelines({line: f"the process at {address}" for line, address in peers.items()})
+            line.send(replace(plan, options=public, rank=rank))
+        yield plan, Lifelines(plan, {line: f"the process at {address}" for line, address in peers.items()})
 
 
 def _joiners(
-    door: socket.socket, expected: int, children: list[subprocess.Popen[bytes]], stop: threading.Event
-) -> Iterator[tuple[socket.socket, str]]:
+    door: socket.socket, secret: str, expected: int, children: Sequence[subprocess.Popen[bytes]], stop: threading.Event
+) -> Iterator[tuple[Connection, str]]:
     deadline, joined = time.monotonic() + _PATIENCE, 0
     while joined < expected:
         if stop.is_set() or time.monotonic() > deadline or any(child.poll() is not None for child in children):
             raise NearflowError(f"only {joined} of the {expected} other processes joined")
         if select.select([door], [], [], 0.1)[0]:
-            line, (host, _) = door.accept()
-            if port := _greeted(line):
+            plain, (host, _) = door.accept()
+            plain.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", _HELLO_SECONDS, 0))
+            if port := _greeted(line := _lifeline(plain), secret):
                 joined += 1
                 yield line, f"{host}:{port}"
             else:
+                _log.warning("warning: turned away a connection from %s, which did not know %s", host, trust.SECRET)
                 line.close()
 
 
-def _greeted(line: socket.socket) -> int | None:
+def _greeted(line: Connection, secret: str) -> int | None:
     """A peer's Bytewax port. None for a stranger, such as a health check."""
-    line.settimeout(5)
-    try:
-        name, theirs, port = line.recv(_HELLO_BYTES).decode().split()
-    except (OSError, ValueError):
-        return None
-    if name != "nearflow" or not port.isdecimal():
-        return None
-    if theirs != version("nearflow"):
-        raise NearflowError(f"a peer runs Nearflow {theirs!r}, and this is {version('nearflow')}")
-    _keep_alive(line)
-    return int(port)
+    with suppress(EOFError, OSError):
+        if trust.proved(line, secret, leader=True):
+            theirs, port = line.recv()
+            if theirs != version("nearflow"):
+                raise NearflowError(f"a peer runs Nearflow {theirs!r}, and this is {version('nearflow')}")
+            return int(port)
+    return None
 
 
 @contextmanager
 def joining(leader: str, port: int) -> Iterator[tuple[Plan, Lifelines]]:
-    with _reach(leader) as line:
-        _keep_alive(line)
-        port = port or _free_port(line.getsockname()[0])
-        line.sendall(f"nearflow {version('nearflow')} {port}\n".encode())
+    secret, plain = trust.secret(shared=True), _reach(leader)
+    hello = version("nearflow"), port or _free_port(plain.getsockname()[0])
+    with _lifeline(plain) as line:
+        if not trust.proved(line, secret, leader=False):
+            raise NearflowError(f"what listens at {leader} is not a leader with the same {trust.SECRET}")
         try:
-            with line.makefile("rb") as file:
-                plan = pickle.load(file)
+            line.send(hello)
+            plan = line.recv()
         except (EOFError, OSError):
             raise NearflowError(f"the leader at {leader} stopped before the flow began") from None
-        yield plan, Lifelines({line: f"the leader at {leader}"})
+        yield plan, Lifelines(plan, {line: f"the leader at {leader}"})
 
 
 def _reach(leader: str) -> socket.socket:

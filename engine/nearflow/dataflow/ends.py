@@ -147,10 +147,11 @@ class _Unused(StatelessSourcePartition[Chunk], StatelessSinkPartition[tuple[str,
 
 
 class Inlet(DynamicSource[Chunk]):
-    def __init__(self, pump: Pump | None) -> None:
-        self._pump = pump
+    def __init__(self, pump: Pump | None, connected: Callable[[], None]) -> None:
+        self._pump, self._connected = pump, connected
 
     def build(self, step_id: str, worker_index: int, worker_count: int) -> Pump | _Unused:
+        self._connected()  # Bytewax has its connections by now, and this worker has taken nothing from them.
         return self._pump if self._pump and worker_index == 0 else _Unused()
 
 

@@ -58,7 +58,7 @@ def join(leader: str, port: int) -> None:
 def _run(plan: Plan, lifelines: Lifelines, pump: Pump | None) -> None:
     flow = Dataflow("nearflow")
     keys = lanes(plan.workers * max(1, len(plan.addresses)))
-    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, keys, plan.durable)
+    outcomes = answer(op.input("source", flow, Inlet(pump, lifelines.vouch)), plan.options, keys, plan.durable)
     op.output("commit", outcomes, Outlet(pump))
     with threadpool_limits(1, "blas"):  # The workers already fill the cores.
         running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=plan.workers))

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from nearflow.answers import Answered
-from nearflow.dataflow import execute
+from nearflow.dataflow import execute, trust
 from nearflow.options import Options
 from nearflow.running.origin import Origin
 from nearflow.running.session import Session
@@ -38,6 +38,7 @@ def run(
     `say` hears a few lines on where the run starts.
     """
     origin = Origin.of(input, options)
+    trust.secret(shared=bool(options.peers))  # A command that is refused must not take the collection over.
     with connect(options) as connection, contextlib.ExitStack() as stack:
         session = Session(connection, options, origin, stop, stack)
         for note in session.notes:
