@@ -8,6 +8,7 @@ import random
 import pytest
 
 from nearflow.options import Options
+from nearflow.store import checkpoint, staging
 from nearflow.store.connection import Connection
 from scripts.faults import servers
 from tests.simulation.saboteur import CUTS, USURPED
@@ -40,7 +41,10 @@ def test_one_fault_at_each_step_in_turn(connection, tmp_path, ends, fault):
 
 @pytest.mark.parametrize("seed", SEEDS, ids="seed={}".format)
 @pytest.mark.parametrize("ends", ["files", "streams"])
-def test_many_faults_in_a_long_stream(connection, tmp_path, ends, seed):
+def test_many_faults_in_a_long_stream(connection, tmp_path, monkeypatch, ends, seed):
+    if seed % 2:
+        monkeypatch.setattr(checkpoint, "_PART_BYTES", 100)
+        monkeypatch.setattr(staging, "_PIECE_BYTES", 1000)
     rng = random.Random(seed)
     # The lock on an output file keeps a successor out.
     faults = CUTS + [USURPED] * (ends == "streams")

@@ -1,5 +1,6 @@
 """What the last commit left in a collection's own slot."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from nearflow.store.keys import FORMAT, cursor_field
 _READ = """#!lua flags=no-writes
 return {redis.call('HGETALL', KEYS[1]), ARGV[1] == '1' and redis.call('HGETALL', KEYS[2]) or {}}
 """
+_PART_BYTES = 8 * 2**20
 _decode_standing = msgspec.msgpack.Decoder(Standing).decode
 
 
@@ -29,7 +31,7 @@ class Checkpoint:
     def read(cls, connection: Connection, *, pending: bool = True) -> "Checkpoint":
         keys = connection.keys
         hashes = connection.node(keys.control).eval(_READ, 2, keys.control, keys.pending, int(pending))
-        checkpoint = cls(*map(_fields, hashes))
+        checkpoint = cls(_fields(hashes[0]), _joined(_fields(hashes[1])))
         if checkpoint.control and (found := checkpoint.control.get("format", b"unknown").decode()) != str(FORMAT):
             raise NearflowError(
                 f"collection {keys.name!r} is stored in format {found}, and this release reads format {FORMAT}; "
@@ -64,6 +66,23 @@ def lost_writes(connection: Connection, what: str) -> NearflowError:
         f"{connection.shown} has lost writes of collection {connection.keys.name!r}, as after a failover or a restart "
         f"without appendonly: {what}. Restore the server's data, or `nearflow drop` the collection and load it again"
     )
+
+
+def in_parts(pending: Mapping[str, bytes]) -> dict[str, bytes]:
+    """How *pending* is stored: a long value goes on in `NAME+1`, `NAME+2` and so on. Lua is slow to build one whole."""
+    return {
+        f"{name}+{number}" if number else name: value[start : start + _PART_BYTES]
+        for name, value in pending.items()
+        for number, start in enumerate(range(0, len(value), _PART_BYTES))
+    }
+
+
+def _joined(parts: Mapping[str, bytes]) -> dict[str, bytes]:
+    counts = Counter(field.partition("+")[0] for field in parts)
+    return {
+        name: b"".join([parts[name], *(parts[f"{name}+{number}"] for number in range(1, count))])
+        for name, count in counts.items()
+    }
 
 
 def _fields(flat: list[bytes]) -> dict[str, bytes]:

@@ -18,7 +18,7 @@ from nearflow.answers import Changes
 from nearflow.chunks import CHUNK_BYTES, Request, Snapshot
 from nearflow.errors import NearflowError
 from nearflow.store import journal, shards, trimming
-from nearflow.store.checkpoint import Checkpoint
+from nearflow.store.checkpoint import Checkpoint, in_parts
 from nearflow.store.fence import Fence
 from nearflow.store.keys import cursor_field
 from nearflow.store.patience import Patience
@@ -141,7 +141,11 @@ class Committer:
             pending = pending | {"shards": msgspec.msgpack.encode(writes)}
         stamps = {"stamps": b"".join(self._stamps)} if writes.items else {}
         control = commit.control | stamps | {"commit": writes.commit}
-        return commands + shards.edit(keys.pending, _encoded(pending)) + shards.edit(keys.control, _encoded(control))
+        return (
+            commands
+            + shards.edit(keys.pending, _encoded(in_parts(pending)))
+            + shards.edit(keys.control, _encoded(control))
+        )
 
     def _trim(self, commit: Commit) -> list[Command]:
         """Not in every small commit, where it would show in a lookup's latency. The heartbeat trims the rest."""
