@@ -1,5 +1,6 @@
 """A connection of one's own to one server, for pipelines with little Python per command."""
 
+import io
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -9,6 +10,8 @@ from hiredis import pack_command
 from nearflow.store.connection import understood
 
 Command: TypeAlias = tuple[bytes | str | int, ...]
+
+_KEPT_BYTES = 32 * 2**20
 
 
 class Wire:
@@ -22,10 +25,17 @@ class Wire:
             settings = settings | {"socket_timeout": None}
         self._connection = pool.connection_class(**settings)
         self._connection.connect()
+        # One buffer for every send: faulting in fresh pages costs several times what packing does.
+        self._packed = io.BytesIO()
 
     def send(self, commands: Sequence[Command]) -> None:
-        packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
-        self._connection.send_packed_command([packed], check_health=False)
+        self._packed.seek(0)
+        self._packed.writelines(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
+        size = self._packed.tell()
+        with self._packed.getbuffer() as whole, whole[:size] as packed:
+            self._connection.send_packed_command([packed], check_health=False)
+        if size > _KEPT_BYTES:
+            self._packed = io.BytesIO()
 
     def receive(self, count: int) -> list[Any]:
         """The next replies. The first error among them is raised."""
