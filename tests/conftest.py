@@ -1,13 +1,25 @@
 """Fixtures for every test: a real Redis, and a collection name of the test's own."""
 
 import contextlib
+import os
 import uuid
 from collections.abc import Iterator
 
 import docker
 import pytest
 
+from nearflow.store.binary import redis_server
 from nearflow.store.embedded import Embedded
+
+CHOSEN_REDIS = os.environ.get("NEARFLOW_TEST_REDIS")
+
+
+def pytest_configure() -> None:
+    if CHOSEN_REDIS:
+        folder = os.path.abspath(CHOSEN_REDIS)
+        os.environ["PATH"] = folder + os.pathsep + os.environ["PATH"]
+        if os.path.dirname(redis_server()) != folder:
+            raise pytest.UsageError(f"NEARFLOW_TEST_REDIS: {folder} holds no redis-server of version 7.0 or later")
 
 
 def docker_answers() -> bool:
@@ -21,7 +33,7 @@ def docker_answers() -> bool:
 @pytest.fixture(scope="session")
 def redis_url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     """A server shared by the whole session: from testcontainers when a Docker engine answers, else the embedded one."""
-    if docker_answers():
+    if not CHOSEN_REDIS and docker_answers():
         from testcontainers.redis import RedisContainer
 
         with RedisContainer("redis:7.0") as container:

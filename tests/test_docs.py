@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -12,6 +14,7 @@ import psutil
 import pytest
 from markdown_it import MarkdownIt
 
+from nearflow.cli.main import parsed
 from scripts import examples, reference
 
 ROOT = Path(__file__).parent.parent
@@ -63,6 +66,20 @@ def test_links_lead_to_files(page):
     inline = [child for token in MarkdownIt().parse(page.read_text(encoding="utf-8")) for child in token.children or []]
     links = [urlsplit(child.attrs.get("href") or child.attrs.get("src") or "") for child in inline]
     assert [link.path for link in links if not link.scheme and not (page.parent / link.path).exists()] == []
+
+
+def test_commands_that_need_other_machines_or_data_at_least_parse():
+    """They are in `text` and `console` blocks, which are not run."""
+    shown = [
+        shlex.split(command, comments=True)
+        for page in PAGES
+        for token in MarkdownIt().parse(page.read_text(encoding="utf-8"))
+        if token.info in ("text", "console")
+        for command in re.findall(r"^(?:\S*\$ |\w+=\S+ )*nearflow (.*)", token.content, re.MULTILINE)
+    ]
+    assert shown
+    for words in shown:
+        assert parsed(words)[0].command == words[0]
 
 
 def test_reference_page_is_current():

@@ -10,6 +10,7 @@ import pytest
 
 from nearflow.errors import NearflowError, UsageError
 from nearflow.options import Options
+from nearflow.store import embedded
 from nearflow.store.connection import connect
 from nearflow.store.patience import Patience
 from scripts.benchmarks.harness.processes import free_port
@@ -39,6 +40,20 @@ def test_data_outlives_the_server_and_the_server_not_its_users(tmp_path, folder)
     assert not is_running(pid)
     with connect(options) as again:
         assert again.client.get("kept") == b"1"
+
+
+def test_a_folder_outlasts_the_arrival_of_a_redis_too_old_to_read_it(tmp_path, monkeypatch):
+    options, old = Options.of(data_dir=tmp_path / "data"), tmp_path / "redis-server"
+    with connect(options) as connection:
+        connection.client.set("kept", 1)
+    made_it = embedded.redis_server()
+    monkeypatch.setattr(embedded, "fetched_server", lambda: made_it)
+    # All that Redis 7.0 does with the files of Redis 8.
+    old.write_text('#!/bin/sh\necho "v=7.0.15 Can\'t handle RDB format version 12"\nexit 1\n')
+    old.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with connect(options) as connection:
+        assert connection.client.get("kept") == b"1"
 
 
 def test_it_is_private(tmp_path):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from nearflow.options import DECLARED, Options
+from nearflow.options import DECLARED, Options, flag
 
 HEADINGS = {
     "search": "Search",
@@ -24,6 +24,10 @@ class Command:
     help: str
     options: tuple[str, ...] = ()
     arguments: dict[str, dict[str, Any]] = field(default_factory=dict)  # Its own, as `add_argument` takes them.
+
+    @property
+    def flags(self) -> list[str]:
+        return [*map(flag, self.options), *(each for each in self.arguments if each.startswith("-"))]
 
 
 def shown_default(name: str) -> str:

@@ -1,6 +1,7 @@
 """The `nearflow` command: parse arguments, then hand over to the command's own module."""
 
 import argparse
+import difflib
 import gc
 import os
 import sys
@@ -49,6 +50,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _about(word: str, name: str | None) -> str:
+    """Why a word of the command line fits nowhere, and what may have been meant."""
+    if name is None:
+        return f"the command comes first, before {word.partition('=')[0]} (see `nearflow --help`)"
+    command, see = COMMANDS[name], f"(see `nearflow {name} --help`)"
+    if not word.startswith("-"):
+        hint = "; name a collection with --name" if "name" in command.options else ""
+        return f"too many arguments for `{name}`{hint} {see}"
+    word = word.partition("=")[0]
+    if others := [other for other, each in COMMANDS.items() if word in each.flags]:
+        return f"{word} is not an option of `{name}`, but of {', '.join(others)} {see}"
+    close = difflib.get_close_matches(word, command.flags, 1, 0.7)
+    return f"unknown option {word}{f'; did you mean {close[0]}?' if close else ''} {see}"
+
+
 def _configured(path: str, command: Command) -> dict[str, Any]:
     """The file's options. One file can serve every command, so those for other commands are checked and dropped."""
     try:
@@ -60,19 +76,26 @@ def _configured(path: str, command: Command) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in command.options}
 
 
+def parsed(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Options]:
+    arguments, unknown = _parser().parse_known_args(argv)
+    if unknown:
+        raise UsageError(_about(unknown[0], arguments.command))
+    if arguments.command is None:
+        return arguments, Options()
+    command = COMMANDS[arguments.command]
+    values = _configured(arguments.config, command) if getattr(arguments, "config", None) else {}
+    values |= {name: value for name in command.options if (value := getattr(arguments, name)) is not None}
+    return arguments, Options.of(**values)
+
+
 def _run(argv: Sequence[str] | None) -> int:
-    parser = _parser()
-    arguments = parser.parse_args(argv)
+    arguments, options = parsed(argv)
     if arguments.version:
         print("nearflow", import_module("importlib.metadata").version("nearflow"))
         return 0
     if arguments.command is None:
-        parser.print_help(sys.stderr)
+        _parser().print_help(sys.stderr)
         return UsageError.exit_status
-    command = COMMANDS[arguments.command]
-    values = _configured(arguments.config, command) if getattr(arguments, "config", None) else {}
-    values |= {name: value for name in command.options if (value := getattr(arguments, name)) is not None}
-    options = Options.of(**values)
     # A stream makes many objects and hardly a cycle, and a full collection stalls every lookup for tens of ms.
     gc.set_threshold(50_000, 20, 20)
     # A scan takes Python's lock many times a batch, and by default waits 5 ms for it each time.

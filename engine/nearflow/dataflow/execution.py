@@ -1,7 +1,9 @@
 """Run the dataflow between a source and whatever takes its answers."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -23,6 +25,9 @@ from nearflow.dataflow.stages import answer
 from nearflow.options import Options
 
 T = TypeVar("T")
+
+# `timeout` and some launchers deliver one signal twice: to the process, and to its group.
+_ONE_SIGNAL_SECONDS = 0.25
 
 
 def execute(
@@ -89,11 +94,15 @@ def in_thread(job: Callable[[], T]) -> Future[T]:
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
     """An event that Ctrl-C or SIGTERM sets. A second signal ends the process at once, which loses nothing committed."""
-    stop = threading.Event()
+    stop, first = threading.Event(), math.inf
 
     def handle(number: int, _: Any) -> None:
+        nonlocal first
+        first = min(first, time.monotonic())
+        if time.monotonic() - first > _ONE_SIGNAL_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         stop.set()
-        signal.signal(number, signal.SIG_DFL)
 
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -18,8 +18,10 @@ _PACKAGE = "redis-server >=8,<9"
 def redis_server() -> str:
     """The path of a `redis-server` that is new enough."""
     installed = shutil.which("redis-server")
-    if installed and _major_version(installed) >= OLDEST_MAJOR:
-        return os.path.abspath(installed)
+    return os.path.abspath(installed) if installed and _major_version(installed) >= OLDEST_MAJOR else fetched_server()
+
+
+def fetched_server() -> str:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "nearflow"
     prefix = cache / "redis"
     complete = prefix / ".complete"

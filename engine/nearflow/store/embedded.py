@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from nearflow.errors import NearflowError
-from nearflow.store.binary import redis_server
+from nearflow.errors import NearflowError, UsageError
+from nearflow.store.binary import fetched_server, redis_server
 
 _SOCKET_PATH_BYTES = 100  # The kernel takes 104 on macOS, 108 on Linux.
 _START_SECONDS = 120
@@ -47,11 +47,15 @@ class Embedded:
 
     def __init__(self, data_dir: str | Path) -> None:
         self.folder = Path(data_dir).expanduser().resolve()
+        if self.folder.exists() and not self.folder.is_dir():
+            raise UsageError(f"--data-dir must be a folder, and {data_dir} is not")
         if not self.folder.is_dir():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.folder / ".gitignore").write_text("*\n")
         self.socket = _short(self.folder) / "redis.sock"
         self.url = f"unix://{quote(str(self.socket))}"
+        self._log = self.folder / "redis.log"
+        self._program: str | None = None
         self._hold = self._open("users.lock")
         try:
             fcntl.flock(self._hold, fcntl.LOCK_SH)
@@ -62,21 +66,19 @@ class Embedded:
 
     def revive(self) -> None:
         """Return once the server listens, starting it if need be. It may still be loading its data."""
-        started = False
+        tried = None
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             with self._lock_if_free("keeper.lock", fcntl.LOCK_EX) as lock:
                 if lock is None and self._listens():
                     return
-                if lock is not None and started:
-                    break
                 if lock is not None:
-                    self._start_keeper(lock)
-                    started = True
+                    if (program := self._next_program()) == tried:
+                        break
+                    self._start_keeper(lock, tried := program)
             time.sleep(0.005)
-        log = self.folder / "redis.log"
-        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise NearflowError(f"the embedded Redis did not start: {last_line} (see {log})")
+        last_line = self._logged().strip().rpartition("\n")[2]
+        raise NearflowError(f"the embedded Redis did not start: {last_line} (see {self._log})")
 
     def refuse_full_disk(self) -> None:
         """The server exits when it cannot write its log of commands, and may have no room to say why."""
@@ -96,10 +98,17 @@ class Embedded:
                     return
                 time.sleep(0.002)
 
-    def _start_keeper(self, lock: int) -> None:
+    def _next_program(self) -> str:
+        """A Redis that was installed after the folder was made may turn out too old to read it."""
+        if self._program and "Can't handle RDB format" in self._logged():
+            self._program = fetched_server()
+        self._program = self._program or redis_server()
+        return self._program
+
+    def _start_keeper(self, lock: int, program: str) -> None:
         settings = [word for name, value in _SETTINGS.items() for word in (f"--{name}", value)]
-        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), redis_server(), *settings]
-        with open(self.folder / "redis.log", "wb") as log:
+        command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")), program, *settings]
+        with open(self._log, "wb") as log:
             # A session of its own, so that Ctrl-C in one user's terminal does not reach it.
             keeper = subprocess.Popen(
                 command,
@@ -112,6 +121,9 @@ class Embedded:
                 umask=0o077,
             )
         threading.Thread(target=keeper.wait, daemon=True).start()
+
+    def _logged(self) -> str:
+        return self._log.read_text(errors="replace") if self._log.exists() else ""
 
     def _listens(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:

@@ -24,12 +24,18 @@ def _end_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
+def _shut_down() -> None:
+    """Stop the folder's server, if one listens. It would see a signal only at its next 100 ms tick."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as server:
+        server.settimeout(_STOP_SECONDS)
+        server.connect("redis.sock")
+        server.sendall(b"SHUTDOWN\r\n")
+        server.recv(1)
+
+
 def _claim_data() -> int:
     """Lock the data files. The server inherits the lock, so two can never write them at once."""
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as orphan:
-        orphan.connect("redis.sock")
-        orphan.sendall(b"SHUTDOWN\r\n")
-        orphan.recv(1)
+    _shut_down()  # An orphan.
     lock = os.open("server.lock", os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(lock, fcntl.LOCK_EX)
     return lock
@@ -58,6 +64,7 @@ def keep(command: list[str]) -> None:
         os.close(lock)
         threading.Thread(target=_watch, args=(server, wake), daemon=True).start()
         wake.wait()
+        _shut_down()
         server.terminate()
         try:
             status = server.wait(_STOP_SECONDS)
