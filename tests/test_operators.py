@@ -56,6 +56,7 @@ def test_resuming_from_bytewaxs_recovery_store_is_refused_rather_than_answered_f
     [
         ("neighbors", "d1796: d1705 at 20.6, d1781 at 23.2, d1015 at 27.7"),
         ("alerts", "d1648 is a near copy of d1585, at 5.3"),
+        ("replay", "d1016: d956 by euclidean, d979 by cosine"),
         ("recommendations", "like Metropolis: Spies {'director': 'Lang'}, The Lodger {'director': 'Hitchcock'}"),
     ],
 )

@@ -97,9 +97,16 @@ def test_an_export_names_its_options_and_all_that_it_cannot_hold(collection, cap
     watch = {"op": "watch", "id": "w", "vector": [0] * 4, "radius": 999, "cooldown": "1h", "time": 0}
     events = [watch, *observations(9), {"op": "delete", "id": "e7"}]
     collection.run(write("in.jsonl", events), metric="manhattan", window=8, alert_quantile=0.9)
+    collection.add(observations(2))
     assert main(["export", "-o", "saved.jsonl", *collection.arguments]) == 0
     said = capsys.readouterr().err
-    for words in ("--metric manhattan --window 8", "cooldowns of 1 ", "behind --alert-quantile", ": 1 writes"):
+    for words in (
+        "--metric manhattan --window 8",
+        "cooldowns of 1 ",
+        "behind --alert-quantile",
+        ": 1 writes",
+        "2 entries",
+    ):
         assert words in said
 
 

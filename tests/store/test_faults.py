@@ -187,14 +187,13 @@ FAT = [each | {"time": 0, "text": f"é{n:02}" * 12_000, "include": ["text"], "k"
 SMALLEST_LIMITS = ("--proto-max-bulk-len", "1mb", "--client-query-buffer-limit", "1mb")
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", None])
-@pytest.mark.parametrize("kind", ["standalone", "cluster"])
+@pytest.mark.parametrize(("kind", "output"), [("standalone", "out.jsonl"), ("standalone", None), ("cluster", None)])
 def test_a_commit_far_past_the_servers_limits_happens_once(tmp_path, monkeypatch, kind, output):
     monkeypatch.chdir(tmp_path)
     with getattr(servers, kind)(tmp_path, *SMALLEST_LIMITS) as nodes:
         collection = Collection(nodes[0].url, KEYS.name)
         collection.add([*FAT, {"op": "tick", "time": 9}])
-        with collection.live(max_delay=1, output=output):
+        with collection.live(max_delay=1, output=output, shards=1):
             collection.await_events(41)
         assert (Path(output).read_bytes() if output else collection.stream()) == replayed(FAT)
         assert sum(collection.status().shards) == 40

@@ -1,8 +1,10 @@
 import pytest
 
+from nearflow import outputs
 from nearflow.options import Options
 from nearflow.store import trimming
 from nearflow.store.connection import connect
+from nearflow.store.follower import Follower
 from nearflow.store.keys import cursor_field
 from tests.running.collection import Collection, observations, replayed
 
@@ -32,6 +34,14 @@ def test_a_run_keeps_the_last_outputs_and_inputs(redis_url, name, connection):
         collection.await_events(300)
     assert collection.stream().splitlines() == replayed(events).splitlines()[-25:]
     assert connection.client.xlen(connection.keys.events) == 25
+
+
+def test_a_reader_with_no_name_is_told_when_trimming_overtakes_it(connection, caplog):
+    key, follower = connection.keys.of("results"), Follower(connection, ["results"], None)
+    fill(connection, key, 1000, outputs.encode(outputs.Result(0, "a", [])))
+    for retain, warnings in [(1000, 0), (800, 0), (400, 1), (10, 1)]:
+        left(connection, key, retain)
+        assert follower.read(0) and caplog.text.count("trimmed past this reader") == warnings
 
 
 def test_what_a_group_has_not_acknowledged_stays(connection):

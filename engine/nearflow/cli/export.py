@@ -15,7 +15,7 @@ from nearflow.cli.bar import Bar
 from nearflow.cli.status import as_typed
 from nearflow.errors import NearflowError, UsageError
 from nearflow.options import Options
-from nearflow.store import catalog, copying
+from nearflow.store import backlog, catalog, copying
 from nearflow.store.checkpoint import Checkpoint
 from nearflow.store.disk_hash import DiskHash
 from nearflow.stream import snapshot
@@ -29,22 +29,26 @@ def main(arguments: Namespace, options: Options) -> int:
         raise UsageError("an export is JSON Lines: name a .jsonl or .jsonl.gz file")
     try:
         with _replacing(target) as file, closing(DiskHash()) as items, closing(DiskHash()) as state:
-            checkpoint = _copy(options, items, state)
+            checkpoint, queued = _copy(options, items, state)
             stored = Options.of(**checkpoint.options)
             file.writelines(line + b"\n" for line in snapshot.events(items, state, stored))
             left_out = list(snapshot.left_out(state, checkpoint.standing.items, stored))
     except sqlite3.OperationalError as fault:
         raise NearflowError(f"cannot keep a temporary copy ({fault}); set TMPDIR to a folder with room") from None
+    if queued:
+        left_out.append(f"{queued:,} entries of the input stream that no engine has committed yet")
     print(*_notes(checkpoint, left_out), sep="\n", file=sys.stderr)
     return 0
 
 
-def _copy(options: Options, items: DiskHash, state: DiskHash) -> Checkpoint:
+def _copy(options: Options, items: DiskHash, state: DiskHash) -> tuple[Checkpoint, int]:
+    """The commit that was copied, and how many entries of the input stream wait behind it."""
     with catalog.existing(options) as connection, Bar() as bar:
         if not (checkpoint := Checkpoint.read(connection, pending=False)).exists:
             raise NearflowError(f"no engine has run on collection {options.name!r} yet, so it holds nothing")
         total = max(checkpoint.standing.items, 1)
-        return copying.copy(connection, items, state, lambda read: bar.show(read, read / total))
+        copied = copying.copy(connection, items, state, lambda read: bar.show(read, read / total))
+        return copied, backlog.read(connection).entries
 
 
 def _notes(checkpoint: Checkpoint, left_out: list[str]) -> Iterator[str]:

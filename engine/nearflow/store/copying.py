@@ -23,26 +23,26 @@ def copy(connection: Connection, items: DiskHash, state: DiskHash, count: Callab
     with contextlib.closing(Journal(connection)) as journal:
         first = Checkpoint.read(connection)
         pending = shards.Writes.pending_in(first)
-        follower = _Follower(journal, first.commit, items, state)
-        follower.apply(pending)
+        commits = _Commits(journal, first.commit, items, state)
+        commits.apply(pending)
         for shard, stamp in enumerate(shards.stamps_in(first, first.options["shards"])):
-            expected = ChainMap(dict.fromkeys([stamp, pending.before.get(shard, stamp)]), follower.applied)
+            expected = ChainMap(dict.fromkeys([stamp, pending.before.get(shard, stamp)]), commits.applied)
             for page in shards.items_of(patience, shard, expected):
                 items.fill(page)
-                follower.catch_up()
+                commits.catch_up()
                 count(read := read + len(page))
         for page in shards.state_of(patience):
             state.fill(page)
-            follower.catch_up()
+            commits.catch_up()
         last = Checkpoint.read(connection, pending=False)
-        follower.catch_up(until=last.commit)
-    if follower.at != last.commit:
+        commits.catch_up(until=last.commit)
+    if commits.at != last.commit:
         raise NearflowError("the collection was dropped during the export, or the export stalled; try again")
     items.edit({shards.WHOLE: None})
     return last
 
 
-class _Follower:
+class _Commits:
     """Applies the unbroken chain of commits that follow one."""
 
     def __init__(self, journal: Journal, at: bytes, items: DiskHash, state: DiskHash) -> None:

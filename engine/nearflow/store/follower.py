@@ -1,6 +1,7 @@
 """Following a collection's output streams."""
 
 import heapq
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from nearflow.store.patience import Patience
 T = TypeVar("T")
 
 _PAGE = 256
+_log = logging.getLogger("nearflow")
 
 
 class Delivery(NamedTuple):
@@ -40,12 +42,14 @@ class Follower:
         with connection.explained():
             keys = map(connection.keys.of, streams)
             self._positions = {key: self._resumed(key) if consumer else self._before(key, last) for key in keys}
+        self._unguarded = set() if consumer else set(self._positions)  # Those not yet warned of.
 
     def read(self, wait: float) -> list[Delivery]:
         """The next outputs; none if `wait` seconds pass without one."""
         block = max(1, round(wait * 1000)) if wait > 0 else None
         reply = self._patiently(lambda: self._client.xread(self._positions, count=_PAGE, block=block))
         found = {key.decode(): entries for key, entries in reply or ()}
+        self._warn_of_gaps(found)
         pages = [[_delivery(key, *entry) for entry in found.get(key, ())] for key in self._positions]
         # Past the end of a full page, that stream may hold outputs that come before the others'.
         horizons = {(page[-1].stream, page[-1].entry) for page in pages if len(page) == _PAGE}
@@ -62,6 +66,14 @@ class Follower:
         if self._consumer:
             for key, entry in {each.stream: each.entry for each in handled}.items():
                 self._patiently(self._client.xgroup_setid, key, self._consumer, entry)
+
+    def _warn_of_gaps(self, keys: Iterable[str]) -> None:
+        """Trimming starts at the oldest entry, so nothing was passed over if the last one read is still there."""
+        for key in self._unguarded.intersection(keys):
+            position = self._positions[key]
+            if position != b"0-0" and not self._patiently(self._client.xrange, key, position, position):
+                self._unguarded.remove(key)
+                _log.warning("warning: %s was trimmed past this reader, which may miss outputs; name a consumer", key)
 
     def _resumed(self, key: str) -> bytes:
         try:

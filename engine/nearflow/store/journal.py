@@ -14,6 +14,7 @@ from nearflow.store.shards import Writes
 from nearflow.store.wire import Command
 
 _LEASE_SECONDS = 20
+_TAKEN = 8  # Entries in a round trip: few enough to hold, and more than the engine commits in one.
 
 _LEASE = """#!lua flags=allow-oom
 local holder = redis.call('GET', KEYS[1])
@@ -49,10 +50,9 @@ class Journal:
     def take(self) -> Iterator[Entry]:
         """The entries so far, in order. Call it often: it also renews the lease."""
         self._renew()
-        for _ in range(self._node.llen(self._keys.journal)):
-            packed: Any = self._node.lpop(self._keys.journal)
-            if packed:
-                yield msgspec.msgpack.decode(packed, type=Entry)
+        for _ in range(0, self._node.llen(self._keys.journal), _TAKEN):
+            packed: Any = self._node.lpop(self._keys.journal, _TAKEN)
+            yield from (msgspec.msgpack.decode(each, type=Entry) for each in packed or ())
             self._renew()
 
     def close(self) -> None:
