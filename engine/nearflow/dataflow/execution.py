@@ -1,7 +1,9 @@
 """Run the dataflow between a source and whatever takes its answers."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -23,6 +25,9 @@ from nearflow.dataflow.stages import answer
 from nearflow.options import Options
 
 T = TypeVar("T")
+
+# `timeout` and some launchers deliver one signal twice: to the process, and to its group.
+_ONE_SIGNAL_SECONDS = 0.25
 
 
 def execute(
@@ -60,7 +65,8 @@ def _run(plan: Plan, lifelines: Lifelines, pump: Pump | None) -> None:
     processes = max(1, len(plan.addresses))
     keys = lanes_with_side(plan.workers, processes) if plan.workers * processes > 1 else Lanes(keys_of(1))
     threads = plan.workers + (keys.side is not None)
-    outcomes = answer(op.input("source", flow, Inlet(pump)), plan.options, keys, durable=plan.durable, bounded=True)
+    chunks = op.input("source", flow, Inlet(pump, lifelines.vouch))
+    outcomes = answer(chunks, plan.options, keys, durable=plan.durable, bounded=True)
     op.output("commit", outcomes, Outlet(pump))
     with threadpool_limits(1, "blas"):  # The workers already fill the cores.
         running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=threads))
@@ -91,11 +97,15 @@ def in_thread(job: Callable[[], T]) -> Future[T]:
 @contextmanager
 def stop_on_signals() -> Iterator[threading.Event]:
     """An event that Ctrl-C or SIGTERM sets. A second signal ends the process at once, which loses nothing committed."""
-    stop = threading.Event()
+    stop, first = threading.Event(), math.inf
 
     def handle(number: int, _: Any) -> None:
+        nonlocal first
+        first = min(first, time.monotonic())
+        if time.monotonic() - first > _ONE_SIGNAL_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         stop.set()
-        signal.signal(number, signal.SIG_DFL)
 
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -1,19 +1,17 @@
 """A connection of one's own to one server, for pipelines with little Python per command."""
 
+import io
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import redis
 from hiredis import pack_command
 
-from nearflow.errors import NearflowError
+from nearflow.store.connection import understood
 
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
-# Past these settings Redis closes the connection, which would look like a fault that passes. Neither is below
-# `_USUAL_BYTES` by default.
-_LIMITS = ("proto-max-bulk-len", "client-query-buffer-limit")
-_USUAL_BYTES = 512 * 2**20
+_KEPT_BYTES = 32 * 2**20
 
 
 class Wire:
@@ -27,20 +25,25 @@ class Wire:
             settings = settings | {"socket_timeout": None}
         self._connection = pool.connection_class(**settings)
         self._connection.connect()
+        # One buffer for every send: faulting in fresh pages costs several times what packing does.
+        self._packed = io.BytesIO()
 
     def send(self, commands: Sequence[Command]) -> None:
-        packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
-        if len(packed) > _USUAL_BYTES and len(packed) > self._limit():
-            raise NearflowError(
-                f"one batch would write {len(packed):,} bytes, more than Redis takes at once; raise its "
-                f"{' and '.join(_LIMITS)}, or lower --batch-size"
-            )
-        self._connection.send_packed_command([packed], check_health=False)
+        self._packed.seek(0)
+        self._packed.writelines(map(pack_command, commands))  # type: ignore[arg-type]  # Its stub takes one word.
+        size = self._packed.tell()
+        with self._packed.getbuffer() as whole, whole[:size] as packed:
+            self._connection.send_packed_command([packed], check_health=False)
+        if size > _KEPT_BYTES:
+            self._packed = io.BytesIO()
 
     def receive(self, count: int) -> list[Any]:
         """The next replies. The first error among them is raised."""
         read = self._connection.read_response
-        return [read() for _ in range(count)]
+        try:
+            return [read() for _ in range(count)]
+        except redis.ResponseError as fault:
+            raise understood(fault) from None
 
     def call(self, commands: Sequence[Command]) -> list[Any]:
         self.send(commands)
@@ -48,9 +51,3 @@ class Wire:
 
     def close(self) -> None:
         self._connection.disconnect()
-
-    def _limit(self) -> int:
-        try:
-            return min(map(int, self.call([("CONFIG", "GET", *_LIMITS)])[0][1::2]), default=_USUAL_BYTES)
-        except redis.ResponseError:  # Hosted servers forbid CONFIG.
-            return _USUAL_BYTES
