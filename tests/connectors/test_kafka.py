@@ -89,6 +89,16 @@ def test_a_tombstone_deletes_its_key_and_a_blank_message_is_skipped(kafka, name)
     assert isinstance(keyless, Unreadable)
 
 
+def test_a_tombstone_can_name_the_key_of_its_item(kafka, name):
+    kafka.send(name, 0, None, key='{"shop": "s", "sku": 7, "other": 1}')
+    with closing(KafkaSource(kafka.url(name), Options.of(id_field="sku", key_field="shop"))) as reader:
+        ((_, delete),) = records(take(reader, 1))
+    items = [{"op": "upsert", "sku": 7, "shop": shop, "vector": [1]} for shop in ("s", "t")]
+    lookups = [{"op": "query", "shop": shop, "vector": [1]} for shop in ("s", "t")]
+    results = nearflow.replay([*items, delete, *lookups], id_field="sku", key_field="shop")
+    assert [len(each.neighbors) for each in results] == [0, 1]
+
+
 def test_a_silent_partition_goes_idle_and_wakes(kafka, name):
     with closing(KafkaSource(kafka.url(name), Options.of(idle="300ms"))) as reader:
         active = reader.read(10, 0).active

@@ -133,6 +133,17 @@ def test_a_json_array_is_split_by_its_structure_and_a_bad_element_spoils_only_it
     assert [each.type for each in nearflow.replay(path)] == ["rejected"] * 3 + ["result"]
 
 
+@pytest.mark.parametrize("limit", [1, 1000])
+def test_the_elements_of_a_json_array_know_their_lines(limit, tmp_path):
+    (path := tmp_path / "a.json").write_text('\n[\n {"vector":\n[1]}, [2]\n\n,\n {"vector": "x"}\n]')
+    first, *_ = chunks = list(chunks_of(path, limit))
+    assert [line for chunk in chunks for part in chunk.parts for line in part.lines] == [3, 4, 7]
+    resumed = chunks_of(path, cursor=first.cursors["input"])
+    assert [line for chunk in resumed for part in chunk.parts for line in part.lines] == [3, 4, 7][len(first) :]
+    with pytest.raises(NearflowError, match=r"a\.json, line 7: vector must be"):
+        list(nearflow.replay(path, strict=True))
+
+
 def test_hdf5_gives_train_as_items_and_test_as_queries(tmp_path):
     with h5py.File(path := tmp_path / "a.hdf5", "w") as file:
         file.update(train=MATRIX, test=MATRIX[[7, 3]] + 0.001, neighbors=[[7], [3]])

@@ -212,9 +212,27 @@ def test_sparse_bit_and_string_vectors(table):
         table("a,b\n1,0\n", vectors="bits", vector_field="a,b")
 
 
-def test_what_may_be_a_misreading_is_said(table, caplog):
-    table("id,time,x,y\na,45292.5,1,2\nb,45293.5,3,4\nTotal,,4,6\n")
-    assert all(words in caplog.text for words in ("the vector is 'x', 'y'", "day numbers", "line 4: this looks like"))
+def test_the_guessed_columns_are_named(table, caplog):
+    table("id,x,y\na,1,2\n")
+    assert "the vector is 'x', 'y'" in caplog.text
+
+
+@pytest.mark.parametrize("last", ["Total,4,6", "Grand total:,4,6\r\n,,\r\n\r\n", '"SUM",4,6\n'])
+def test_a_last_row_of_totals_is_rejected_and_another_of_that_name_is_not(last, table):
+    *events, (line, cause) = table("id,x,y\nTotal,1,2\nb,3,4\n" + last)
+    assert [each["id"] for each in events] == ["Total", "b"]
+    assert (line, "totals" in cause) == (4, True)
+    assert table("id,x,y\na,1,2\nTotal Recall,3,4\n")[-1]["id"] == "Total Recall"
+
+
+def test_day_numbers_are_refused_where_times_decide_the_answers(table, caplog):
+    text = "id,time,x,y\na,45292.5,1,2\nb,45293.5,3,4\n"
+    with pytest.raises(NearflowError, match=r"day numbers.*--time-unit"):
+        table(text, ttl="2d")
+    assert table(text, ttl="2d", time_unit="s")[0]["time"] == 45292.5
+    assert "day numbers" not in caplog.text
+    assert table(text)[0]["time"] == 45292.5
+    assert "day numbers" in caplog.text
 
 
 def test_two_tables_whose_guessed_columns_differ_in_order_are_refused_until_they_are_named(tmp_path):

@@ -4,18 +4,15 @@ import codecs
 import math
 import time
 from collections.abc import Sequence
+from itertools import compress, count, repeat
 
 from nearflow import limits
 from nearflow.chunks import CHUNK_BYTES, Part, Unreadable
 from nearflow.formats.feed import Feed
-from nearflow.formats.reader import Mark
+from nearflow.formats.reader import Mark, too_long
 
-TOO_LONG = f"the line is longer than the limit of {limits.LINE_BYTES // 2**20} MiB"
-
-
-def kept_text(data: bytes | bytearray) -> str:
-    """As much of a bad line as a rejection shows."""
-    return data[: limits.KEPT_TEXT_BYTES].decode(errors="replace")
+# After a line shorter than this, as many as fit `_RUN_BYTES` are split in one call. Longer ones are found faster singly.
+_SHORT_BYTES, _RUN_BYTES = 512, 2**15
 
 
 class Lines:
@@ -47,7 +44,7 @@ class Lines:
             if len(lines) == limit or self.ended or feed.position >= stop or (lines and overflows):
                 break
             if overflows:
-                self._too_long = self._too_long or Unreadable(TOO_LONG, kept_text(feed.buffer))
+                self._too_long = self._too_long or too_long(feed.buffer, "line")
                 feed.drop(self._searched)
                 self._searched = 0
             if not feed.more(0 if lines else deadline - time.monotonic()) and not feed.ended:
@@ -68,16 +65,35 @@ class Lines:
                         break
                 line = view[start:end].tobytes().removesuffix(b"\r")
                 if self._too_long or len(line) > limits.LINE_BYTES:
-                    lines.append(self._too_long or Unreadable(TOO_LONG, kept_text(line)))
+                    lines.append(self._too_long or too_long(line, "line"))
                     numbers.append(self._line)
                     self._too_long = None
                 elif line and not line.isspace():
                     lines.append(line)
                     numbers.append(self._line)
                 self._line += (end < len(buffer)) + self._breaks(line)
-                used = start = searched = min(end + 1, len(buffer))
+                start = min(end + 1, len(buffer))
+                if len(line) < _SHORT_BYTES and (stop := self._plain_end(start)) >= 0:
+                    start += self._split_run(view[start:stop].tobytes(), limit, lines, numbers)
+                used = searched = start
         self._feed.drop(used)
         self._searched = searched - used
+
+    def _split_run(self, text: bytes, limit: int, lines: list[bytes | Unreadable], numbers: list[int]) -> int:
+        """Move lines from `text`, which lacks its last line end, and return how many bytes they took."""
+        found = text.split(self._newline, room := limit - len(lines))
+        size = len(text) - len(found.pop()) if len(found) > room else len(text) + 1
+        if b"\r" in text:
+            found = list(map(bytes.removesuffix, found, repeat(b"\r")))
+        filled = list(map(bytes.strip, found))
+        lines += compress(found, filled)
+        numbers += compress(count(self._line), filled)
+        self._line += len(found)
+        return size
+
+    def _plain_end(self, start: int) -> int:
+        """The end of a run of lines at `start` in which every line break ends one; -1 if there is none."""
+        return self._feed.buffer.rfind(self._newline, start, start + _RUN_BYTES)
 
     def _end(self, start: int, searched: int) -> int:
         """Where the line at `start` ends; -1 if that is not in the buffer."""

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from nearflow.chunks import Part
+from nearflow import limits
+from nearflow.chunks import Part, Unreadable
 
 
 class Mark(Struct, frozen=True, array_like=True):
@@ -31,6 +32,15 @@ class Reader(Protocol):
         """Move from the start to a mark. False if the file before it is not what it was."""
 
     def progress(self) -> float | None: ...
+
+
+def unreadable(cause: str, data: bytes | bytearray) -> Unreadable:
+    """With as much of its text as a rejection shows."""
+    return Unreadable(cause, data[: limits.KEPT_TEXT_BYTES].decode(errors="replace"))
+
+
+def too_long(data: bytes | bytearray, what: str) -> Unreadable:
+    return unreadable(f"the {what} is longer than the limit of {limits.LINE_BYTES // 2**20} MiB", data)
 
 
 def sliced(part: Part, start: int, stop: int) -> Part:

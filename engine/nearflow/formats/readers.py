@@ -69,7 +69,7 @@ def _format(feed: Feed, options: Options) -> str:
     text = head.removeprefix(codecs.BOM_UTF8)
     if _ARRAY.match(text) and not _TWO_LINES.match(text):
         return "json"
-    is_table = named is None and feed.regular and text.strip() and not re.search(rb"(?m)^\s*[\[{]", text)
+    is_table = named is None and feed.regular and text.strip() and not re.search(rb"(?m)^[ \t]*[\[{]", text)
     return "csv" if is_table and feed.name != "standard input" else "jsonl"
 
 

@@ -14,7 +14,7 @@ from nearflow.formats.encoders import Encoder, text_encoder
 from nearflow.formats.names import compression_of, format_of
 from nearflow.formats.terminal import Table
 from nearflow.options import Options
-from nearflow.outputs import Output, encode_lines
+from nearflow.outputs import Output, encode, encode_lines
 
 _ROW_GROUP_ROWS = 2**17
 _ROW_GROUP_BYTES = 2**25
@@ -42,7 +42,11 @@ def open_writer(path: str | None, options: Options, inputs: Sequence[object] = (
         return
     encoder = text_encoder(path)
     with import_module(compression).open(path, "wb") if compression else open(path, "wb") as file:
-        yield _appending(file, encoder, flushes=not compression)
+        if format_of(path) == "json":
+            with _array(file) as writer:
+                yield writer
+        else:
+            yield _appending(file, encoder, flushes=not compression)
 
 
 def _same_file(source: object, path: str) -> bool:
@@ -73,6 +77,24 @@ def _appending(file: IO[bytes], encoder: Encoder, *, flushes: bool) -> Writer:
 
     file.write(encoder.header)
     return Writer(write)
+
+
+@contextmanager
+def _array(file: IO[bytes]) -> Iterator[Writer]:
+    """One JSON array, with an output on each line. It is closed even when the job fails."""
+    separator = b"\n"
+
+    def write(outputs: Sequence[Output]) -> None:
+        nonlocal separator
+        if outputs:
+            file.write(separator + b",\n".join(map(encode, outputs)))
+            separator = b",\n"
+
+    file.write(b"[")
+    try:
+        yield Writer(write)
+    finally:
+        file.write(b"\n]\n")
 
 
 @contextmanager

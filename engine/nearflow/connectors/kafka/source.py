@@ -13,7 +13,7 @@ from nearflow import limits
 from nearflow.chunks import CHUNK_BYTES, Chunk, Part, Record, Unreadable
 from nearflow.connectors.kafka.topic import CONNECT_SECONDS, Topic
 from nearflow.errors import NearflowError
-from nearflow.formats.lines import TOO_LONG, kept_text
+from nearflow.formats.reader import too_long, unreadable
 from nearflow.options import Options
 
 DISCOVERY_SECONDS = 2.0
@@ -172,19 +172,27 @@ class KafkaSource:
 
     def _record(self, message: Any) -> Record:
         value: bytes | None = message.value()
-        if value is not None:
-            return value if len(value) <= limits.LINE_BYTES else Unreadable(TOO_LONG, kept_text(value))
-        if not (key := message.key()):
-            return Unreadable("a tombstone needs a message key: the id to delete", "")
-        try:
-            return {"op": "delete", self._options.id_field: key.decode()}
-        except UnicodeDecodeError:
-            return Unreadable("a tombstone's key must be UTF-8 text: the id to delete", kept_text(key))
+        if value is None:
+            return _deletion(message.key(), self._options)
+        return value if len(value) <= limits.LINE_BYTES else too_long(value, "message")
 
     def _active(self) -> frozenset[str]:
         idle_if_before = time.monotonic() - self._options.idle.total_seconds()
         idle = {number for number, since in self._quiet_since.items() if since <= idle_if_before}
         return frozenset(map(_name, self._assigned - idle))
+
+
+def _deletion(key: bytes | None, options: Options) -> Record:
+    """What a tombstone means. Its message key is the id, or a JSON object with the item's id and key."""
+    if not key:
+        return Unreadable("a tombstone needs a message key: the id to delete", "")
+    with contextlib.suppress(ValueError, RecursionError):
+        if options.id_field in (fields := msgspec.json.decode(key, type=dict)):
+            return {"op": "delete"} | {name: fields.get(name) for name in (options.id_field, options.key_field)}
+    try:
+        return {"op": "delete", options.id_field: key.decode()}
+    except UnicodeDecodeError:
+        return unreadable("a tombstone's key must be UTF-8 text: the id to delete", key)
 
 
 def _name(partition: int) -> str:

@@ -15,9 +15,10 @@ from nearflow import limits
 from nearflow.formats.tables.layout import Holds
 from nearflow.vectors import Array
 
-_PLAIN = r"[-+−]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# Possessive, or a long run of digits that is no number would take quadratic time.
+_PLAIN = r"[-+−]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"
 # Also numbers that cannot be read safely, such as 1,234 or (5): their rows are rejected, not their column ignored.
-_NUMERAL = re.compile(rf"{_PLAIN}|[-+−(]?(?:\d+|\d{{1,3}}(?:[.,'\s]\d{{3}})+)(?:[.,]\d+(?:[eE][-+]?\d+)?)?[-)]?")
+_NUMERAL = re.compile(rf"{_PLAIN}|[-+−(]?(?:\d++|\d{{1,3}}(?:[.,'\s]\d{{3}})+)(?:[.,]\d+(?:[eE][-+]?\d+)?)?[-)]?")
 _LIST = re.compile(rf"(?:array\(|tensor\()?[\[({{]\s*(?:(?:np\.\w+\()?{_PLAIN}|True|False|true|false)")
 _BARE_LIST = re.compile(rf"{_PLAIN}(?:(?:\s*[,;]\s*|\s+){_PLAIN}){{2}}")
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import logging
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -14,8 +13,7 @@ import numpy as np
 from nearflow import limits
 from nearflow.chunks import Part, Unreadable
 from nearflow.formats.feed import Feed
-from nearflow.formats.lines import kept_text
-from nearflow.formats.reader import Mark
+from nearflow.formats.reader import Mark, unreadable
 from nearflow.formats.tables import cells
 from nearflow.formats.tables.dialect import Dialect, dialect_of, split
 from nearflow.formats.tables.events import named_values, parts_of
@@ -27,7 +25,10 @@ from nearflow.options import Options
 _HEAD_BYTES, _HEAD_LINES = 2**18, 20
 _SETTLE_SECONDS = 0.2
 _FEW = 8
-_TOTALS = re.compile(rb'[\s,;"]*(grand )?(totals?|sum)\W', re.IGNORECASE)
+_EMPTY_CELLS = b' ,;|"\t\r\n'
+_TOTALS = re.compile(rb'[\s,;|"]*+(grand )?(totals?|sum):?[ "]*[,;|\t]', re.IGNORECASE)
+_TOTALS_CAUSE = "this last row looks like the table's totals; if it is an event, move it above another"
+_FOOT_BYTES = 2**16
 
 
 class Delimited:
@@ -50,11 +51,8 @@ class Delimited:
                 return []
         while True:
             lines, numbers = self._lines.take(limit, wait)
+            self._refuse_totals(lines)
             parts = self._rows.parts(lines, numbers) if self._rows else []
-            if lines and self.ended and isinstance(lines[-1], bytes) and _TOTALS.match(lines[-1]):
-                logging.getLogger("nearflow").warning(
-                    "warning: %s, line %d: this looks like a row of totals, not an event", self._feed.name, numbers[-1]
-                )
             if parts or not lines:
                 return parts
 
@@ -71,6 +69,17 @@ class Delimited:
 
     def progress(self) -> float | None:
         return self._feed.progress()
+
+    def _refuse_totals(self, lines: list[bytes | Unreadable]) -> None:
+        """Only the last row that has a value can be the totals. Any other may be an item of that name."""
+        feed = self._feed
+        for at in reversed(range(len(lines))):
+            if isinstance(line := lines[at], Unreadable) or line.strip(_EMPTY_CELLS):
+                if isinstance(line, bytes) and _TOTALS.match(line):
+                    feed.fill(_FOOT_BYTES, _SETTLE_SECONDS)
+                    if feed.ended and not feed.buffer.strip(_EMPTY_CELLS):
+                        lines[at] = unreadable(_TOTALS_CAUSE, line)
+                return
 
     def _head(self, wait: float) -> int:
         """How many bytes to judge by: 0 while a pipe or a followed file has yet to give more than a header."""
@@ -118,30 +127,19 @@ class _Rows:
         if not rows:
             return []
         vectors = [vector for (vector, _), _ in rows]
-        columns = self._columns([row for (_, row), _ in rows], 0)
+        columns = self._columns(list(zip(*(row for (_, row), _ in rows), strict=False)))
         return parts_of(vectors, columns, [number for _, number in rows], self._layout, self._options)
 
     def _scanned(self, lines: Sequence[Any], numbers: Sequence[int]) -> list[Part] | None:
         if not self._scans or Unreadable in map(type, lines) or (scanned := self._scanner.scan(lines)) is None:
             return None
-        vectors, rests = scanned
-        try:
-            rows = [row or [""] for row in split(map(bytes.decode, rests), self._dialect.separator)]
-        except (UnicodeDecodeError, csv.Error):
-            return None
-        removed = self._scanner.count - 1
-        even = len(rows) == len(lines) and {*map(len, rows)} == {len(self._names) - removed}
-        if not even or any(row[self._scanner.first] for row in rows):
-            return None
-        return parts_of(vectors, self._columns(rows, removed), numbers, self._layout, self._options)
+        vectors, texts = scanned
+        return parts_of(vectors, self._columns(texts), numbers, self._layout, self._options)
 
-    def _columns(self, rows: list[list[str]], removed: int) -> dict[str, list[Any]]:
-        """The fields, from rows that have `removed` fewer cells where the vector was."""
-        columns = {}
-        for at, name in self._layout.fields.items():
-            read, place = self._readers[at], at - removed * (at > self._scanner.first)
-            columns[name] = [read(row[place].strip()) for row in rows]
-        return columns
+    def _columns(self, texts: Sequence[Sequence[str]]) -> dict[str, list[Any]]:
+        """The fields, from the cells of each of the table's columns."""
+        fields = self._layout.fields
+        return {name: list(map(self._readers[at], map(str.strip, texts[at]))) for at, name in fields.items()}
 
     def _cell_reader(self, name: str, at: int) -> Callable[[str], Any]:
         options, decimal_comma = self._options, self._dialect.decimal_comma
@@ -173,7 +171,7 @@ class _Rows:
             cause = "the row has a line break outside quotes"
         except ValueError as fault:
             cause = str(fault)
-        return Unreadable(cause, kept_text(line)), [""] * width
+        return unreadable(cause, line), [""] * width
 
     def _vector(self, row: list[str]) -> Any:
         if (at := self._layout.vector) is None:

@@ -70,13 +70,19 @@ def dialect_of(head: str, options: Options, file: str) -> Dialect | None:
         cell for column, each in zip(columns, sampled, strict=True) if column.holds == "numbers" for cell in each
     ]
     if any(name.casefold() == options.time_field.casefold() and cells.are_day_serials(each) for name, *each in sampled):
-        logging.getLogger("nearflow").warning(
-            "warning: %s: its times look like a spreadsheet's day numbers, but are read as Unix times; "
-            "if they are days, save them as dates",
-            file,
-        )
+        _doubt_times(options, file)
     # Between commas, "1,2" is more likely a list.
     return Dialect(separator, first_line, columns, separator != "," and cells.has_decimal_commas(numerals))
+
+
+def _doubt_times(options: Options, file: str) -> None:
+    """Times that may be days are refused where they decide the answers. Elsewhere they are only repeated."""
+    if "time_unit" in options.given:
+        return
+    doubt = f"{file}: its times look like a spreadsheet's day numbers, not Unix times; if they are, save them as dates"
+    if options.ttl is not None or options.max_delay is not None:
+        raise NearflowError(f"{doubt}, and if not, say so with --time-unit")
+    logging.getLogger("nearflow").warning("warning: %s", doubt)
 
 
 def rows_of(head: str, separator: str) -> Iterator[Row]:

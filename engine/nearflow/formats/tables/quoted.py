@@ -11,6 +11,11 @@ _AFTER_CLOSING = re.compile(rb" *(?:[,;\t|\r\n]|\Z)")
 
 
 class QuotedLines(Lines):
+    def _plain_end(self, start: int) -> int:
+        end = super()._plain_end(start)
+        quote = self._feed.buffer.find(b'"', start, max(end, 0))
+        return end if quote < 0 else self._feed.buffer.rfind(self._newline, start, quote)
+
     def _end(self, start: int, searched: int) -> int:
         """A quote that is never closed as a cell spoils only its own line."""
         buffer = self._feed.buffer
