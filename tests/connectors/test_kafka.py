@@ -1,5 +1,6 @@
 """Kafka in and out, on librdkafka's mock cluster."""
 
+import ctypes
 import json
 import socket
 import time
@@ -7,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition, cimpl
 
 import nearflow
 from nearflow import Alert, NearflowError, Result, Update, UsageError
@@ -149,6 +150,32 @@ def test_a_broker_that_is_lost_is_reported_and_waited_for(caplog):
             assert not reader.read(10, 0.05)
 
 
+@pytest.fixture
+def broker_that_forbids_groups():
+    """Only librdkafka's C interface can make its mock cluster answer with an error."""
+    library, pointer, find_coordinator = ctypes.CDLL(cimpl.__file__), ctypes.c_void_p, 10
+    library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = pointer
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    owner = pointer(library.rd_kafka_new(0, None, None, 0))
+    cluster = pointer(library.rd_kafka_mock_cluster_new(owner, 1))
+    errors = (ctypes.c_int * 1000)(*[KafkaError.GROUP_AUTHORIZATION_FAILED] * 1000)
+    library.rd_kafka_mock_push_request_errors_array(cluster, find_coordinator, len(errors), errors)
+    yield library.rd_kafka_mock_cluster_bootstraps(cluster).decode()
+    library.rd_kafka_mock_cluster_destroy(cluster)
+    library.rd_kafka_destroy(owner)
+
+
+def test_reading_needs_no_right_to_a_consumer_group(broker_that_forbids_groups):
+    with closing(Producer({"bootstrap.servers": broker_that_forbids_groups})) as producer:
+        producer.produce("events", b"1", partition=0)
+    url = f"kafka://{broker_that_forbids_groups}/events"
+    with closing(KafkaSource(url, Options.of(idle="1s"))) as reader:
+        chunks = take(reader, 1)
+        while chunks[-1] is None or chunks[-1].active != frozenset():
+            chunks.append(reader.read(10, 0.1))
+    assert records(filter(None, chunks)) == [("kafka:0", b"1")]
+
+
 def test_a_missing_topic_is_not_made(kafka, monkeypatch):
     monkeypatch.setattr(topic, "CONNECT_SECONDS", 1)
     with pytest.raises(NearflowError, match=r"topic missing .*Unknown topic"):
@@ -197,6 +224,25 @@ def test_an_output_that_is_not_delivered_is_an_error():
         cluster.producer.close()
         with pytest.raises(NearflowError, match="cannot write to the Kafka topic out"):
             sink.write([Result(0, "a", [])])
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [("message.max.bytes=1000", "too large.* max.message.bytes"), ("queue.buffering.max.kbytes=1", "seq 1 is larger")],
+)
+def test_an_output_that_can_never_fit_is_an_error_with_the_way_out(setting, cause, kafka, name):
+    with (
+        closing(KafkaSink(kafka.url(name), Options.of(kafka_option=setting), "c")) as sink,
+        pytest.raises(NearflowError, match=cause),
+    ):
+        sink.write([Result(0, "a", []), Result(1, "a", [], vote="x" * 2000)])
+
+
+def test_a_full_queue_is_waited_for(kafka, name):
+    outputs = [Result(seq, "a", []) for seq in range(12)]
+    with closing(KafkaSink(kafka.url(name), Options.of(kafka_option="queue.buffering.max.messages=5"), "c")) as sink:
+        sink.write(outputs)
+    assert [decode(message.value()) for message in kafka.messages(name)] == outputs
 
 
 def test_replay_writes_to_a_topic(kafka, name, tmp_path):

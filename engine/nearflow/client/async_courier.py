@@ -12,8 +12,8 @@ import redis.asyncio
 
 from nearflow.client import pooling
 from nearflow.client.mailbox import Letter, Mailbox
-from nearflow.client.pace import AHEAD, Pace
 from nearflow.client.presence import RETRY_SECONDS, Presence
+from nearflow.client.sizing import AHEAD, Sizer
 from nearflow.errors import NearflowError
 from nearflow.store.connection import FAULTS, PASSING, Connection
 from nearflow.store.wire import Command
@@ -80,16 +80,16 @@ class AsyncCourier:
         """The reply to each letter, in order. The timeout bounds each wait."""
         if not self._presence.known:
             await self._require_engine()
-        pace, ahead = Pace(), deque[_Posted]()
+        sizer, ahead = Sizer(), deque[_Posted]()
         try:
-            for letter in chain.from_iterable(map(pace.cut, letters)):
+            for letter in chain.from_iterable(map(sizer.cut, letters)):
                 ahead.append(_Posted(letter, self._loop.create_future()))
                 self._posted.append(ahead[-1])
                 self._to_write.set()
                 if len(ahead) >= AHEAD:
                     oldest = ahead.popleft()
                     yield (text := await self._in_time(oldest.reply))
-                    pace.note(text, len(oldest.letter.part))
+                    sizer.note(text, len(oldest.letter.part))
             while ahead:
                 yield await self._in_time(ahead.popleft().reply)
         finally:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from nearflow.client.mailbox import Letter, Mailbox
-from nearflow.client.pace import AHEAD, Pace
 from nearflow.client.presence import RETRY_SECONDS, Presence
+from nearflow.client.sizing import AHEAD, Sizer
 from nearflow.store.connection import FAULTS, PASSING, Connection
 from nearflow.store.line import Line
 from nearflow.store.wire import Command
@@ -24,7 +24,7 @@ class Courier:
         self._mailbox = Mailbox(connection.keys)
         self._unsent: deque[Command] = deque()  # Until Redis has acknowledged them.
         self._awaited: dict[int, int] = {}  # By number, how many events the letter holds.
-        self.pace = Pace()
+        self.sizer = Sizer()
 
     @property
     def unanswered(self) -> int:
@@ -35,8 +35,8 @@ class Courier:
         self._unsent.clear()
         self._awaited.clear()
         self._presence.require(timeout)
-        self.pace = Pace()
-        for letter in chain.from_iterable(map(self.pace.cut, letters)):
+        self.sizer = Sizer()
+        for letter in chain.from_iterable(map(self.sizer.cut, letters)):
             self.post(letter)
             while self.unanswered >= AHEAD:
                 yield from self._demand(timeout)
@@ -98,7 +98,7 @@ class Courier:
         new = []
         for number, text in replies:
             if number in self._awaited:
-                self.pace.note(text, self._awaited.pop(number))
+                self.sizer.note(text, self._awaited.pop(number))
                 self._presence.seen()
                 new.append(text)
         return new

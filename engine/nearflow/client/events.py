@@ -1,5 +1,6 @@
 """Python values as the events that the engine reads."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -71,10 +72,20 @@ def _checked(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _numbers(value: Any) -> Array | None:
-    """An array, series or tensor of numbers as an array; None for anything else."""
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "fiub":
-        return array
+    """An array, series or tensor of numbers, or lists of floats, as an array; None for anything else."""
+    if hasattr(value, "__array__"):
+        return array if (array := np.asarray(value)).dtype.kind in "fiub" else None
+    if _starts_with_float(value) or (isinstance(value, list | tuple) and value and _starts_with_float(value[0])):
+        with contextlib.suppress(ValueError):  # The rows differ in size.
+            return array if (array := np.asarray(value)).dtype.kind == "f" else None
     return None
+
+
+def _starts_with_float(value: Any) -> bool:
+    """If so, it is a dense vector. A list of integers may name a sparse one's entries."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f"
+    return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], float | np.floating)
 
 
 def _written_out(vector: Any) -> Any:

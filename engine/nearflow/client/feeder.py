@@ -4,10 +4,11 @@ import math
 
 import msgspec
 
+from nearflow.client import letters
 from nearflow.client.courier import Courier
 from nearflow.client.mailbox import Letter
-from nearflow.client.pace import AHEAD
 from nearflow.client.presence import Presence
+from nearflow.client.sizing import AHEAD
 from nearflow.errors import NearflowError
 from nearflow.store import inbox
 from nearflow.store.connection import Connection
@@ -44,7 +45,8 @@ class Feeder:
         return self._presence.known or self._presence.appears(0)
 
     def add(self, letter: Letter) -> None:
-        for piece in self._courier.pace.cut(letter):
+        is_answered = self._counts_all or self.live
+        for piece in self._courier.sizer.cut(letter) if is_answered else letters.bounded(letter):
             self._add(piece)
 
     def wait(self) -> None:

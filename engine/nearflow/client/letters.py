@@ -1,12 +1,15 @@
 """Many events as a series of letters of bounded size."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
+from nearflow import limits
 from nearflow.chunks import Part, Record, Unreadable
 from nearflow.client.mailbox import Letter
-from nearflow.formats.reader import sliced
+from nearflow.formats.reader import sliced, too_long
 from nearflow.store import inbox
 
 STANDARD_NAMES = {role: role for role in inbox.ROLES}
@@ -26,7 +29,7 @@ LARGEST = Size(events=1024, bytes=2**20)
 def of_part(part: Part, names: inbox.Names, *, writes: bool = True) -> Iterator[Letter]:
     if part.records is not None:
         part = dataclasses.replace(part, records=list(map(inbox.as_sent, part.records)))
-    return cut(Letter(part, names, writes), LARGEST)
+    return cut(Letter(part, names, writes), lambda: LARGEST)
 
 
 def of_records(records: Iterable[Record], names: inbox.Names, *, op: str | None = None) -> Iterator[Letter]:
@@ -43,17 +46,36 @@ def of_records(records: Iterable[Record], names: inbox.Names, *, op: str | None 
         yield Letter(Part(run, op=op), names)
 
 
-def cut(letter: Letter, most: Size) -> Iterator[Letter]:
+def cut(letter: Letter, most: Callable[[], Size]) -> Iterator[Letter]:
+    before = [0, *accumulate(_sizes(letter.part))]
+    start, count = 0, len(letter.part)
+    while start < count:
+        events, size = most()
+        stop = min(start + events, bisect_left(before, before[start] + size), count)
+        yield letter._replace(part=sliced(letter.part, start, stop))
+        start = stop
+
+
+def bounded(letter: Letter) -> Iterator[Letter]:
+    """The same events, but that one past the limit on length goes only as its rejection, and never loads Redis."""
     part, count = letter.part, len(letter.part)
-    row_bytes = 0 if part.vectors is None else part.vectors.shape[1] * part.vectors.itemsize
+    if sum(_sizes(part)) <= limits.LINE_BYTES:
+        yield letter
+    elif count > 1:
+        for half in (sliced(part, 0, count // 2), sliced(part, count // 2, count)):
+            yield from bounded(letter._replace(part=half))
+    else:
+        text = part.records[0] if part.records else inbox.as_json(part.columns or {})
+        refused = too_long(text, "event") if isinstance(text, bytes) else text
+        yield letter._replace(part=dataclasses.replace(part, records=[refused], vectors=None, columns=None))
+
+
+def _sizes(part: Part) -> list[int]:
+    """The bytes of each event, with an even share of the columns'."""
+    each = 0 if part.vectors is None else part.vectors.shape[1] * part.vectors.itemsize
     if part.columns:
-        row_bytes += len(inbox.as_json(part.columns)) // count
-    start = size = 0
-    for stop in range(1, count + 1):
-        size += row_bytes if part.records is None else row_bytes + _size(part.records[stop - 1])
-        if stop - start == most.events or size >= most.bytes or stop == count:
-            yield letter._replace(part=sliced(part, start, stop))
-            start, size = stop, 0
+        each += len(inbox.as_json(part.columns)) // len(part)
+    return [each] * len(part) if part.records is None else [each + _size(record) for record in part.records]
 
 
 def _size(record: Record) -> int:

@@ -12,6 +12,7 @@ from msgspec import Raw
 from nearflow import limits
 from nearflow.chunks import Part, Request, Unreadable
 from nearflow.connectors.renaming import renamed
+from nearflow.formats.reader import unreadable
 from nearflow.options import Options
 from nearflow.store import inbox
 from nearflow.store.line import Entry, milliseconds_of
@@ -62,13 +63,13 @@ class EntryReader:
                 return self._packet(fields, stamp, read_at, request)
             return _Event(self._record(fields), self._f32(fields), stamp, request)
         except RecursionError:
-            error = f"a value is nested more than {limits.DEPTH} deep"
+            error = f"a value is nested deeper than the limit of {limits.DEPTH}"
         except UnicodeDecodeError:
             error = "the entry is not valid UTF-8"
         except ValueError as fault:
             error = str(fault)
-        text = b" ".join(each[: limits.KEPT_TEXT_BYTES] for each in flat)[: limits.KEPT_TEXT_BYTES]
-        return _Event(Unreadable(error, text.decode(errors="replace")), b"", stamp, request)
+        text = b" ".join(each[: limits.KEPT_TEXT_BYTES] for each in flat)
+        return _Event(unreadable(error, text), b"", stamp, request)
 
     def _packet(self, fields: Mapping[bytes, bytes], stamp: int, read_at: int, request: Request | None) -> Part:
         try:
@@ -80,7 +81,7 @@ class EntryReader:
         return dataclasses.replace(part, partition=PARTITION, stamps=stamps, read_at=read_at, request=request)
 
     def _record(self, fields: Mapping[bytes, bytes]) -> bytes:
-        if sum(len(name) + len(value) for name, value in fields.items()) > limits.LINE_BYTES:
+        if sum(map(len, fields)) + sum(map(len, fields.values())) > limits.LINE_BYTES:
             raise ValueError(f"the entry is over the limit of {limits.LINE_BYTES >> 20} MiB")
         named = ((name.decode(), value) for name, value in fields.items() if name not in (b"f32", inbox.REQUEST))
         return _encode({name: self._value(name, value) for name, value in named})

@@ -109,7 +109,7 @@ class JsonArray:
 
     def _has_more_text(self) -> bool:
         rest = self._feed.buffer[self._start - self._feed.position :]
-        return len(rest) > BLOCK_BYTES or bool(rest.strip())
+        return len(rest) > _LONGEST or bool(rest.strip())
 
     def _check_end(self) -> None:
         feed, structure = self._feed, self._structure

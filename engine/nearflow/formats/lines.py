@@ -11,7 +11,7 @@ from nearflow.chunks import CHUNK_BYTES, Part, Unreadable
 from nearflow.formats.feed import Feed
 from nearflow.formats.reader import Mark, too_long
 
-# After a line shorter than this, as many as fit `_RUN_BYTES` are split in one call. Longer ones are found faster singly.
+# After a short line, a run of lines is split in one call. Long ones are found faster singly.
 _SHORT_BYTES, _RUN_BYTES = 512, 2**15
 
 

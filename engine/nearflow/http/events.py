@@ -117,7 +117,7 @@ def _records(body: bytes) -> tuple[list[bytes], bool]:
     except ValueError as fault:
         raise HTTPException(400, f"the body is not JSON: {fault}") from None
     except RecursionError:
-        raise HTTPException(400, f"the body is nested more than {limits.DEPTH} deep") from None
+        raise HTTPException(400, f"the body is nested deeper than the limit of {limits.DEPTH}") from None
     if isinstance(named, _Named):
         return [body.strip()], named.op != "query"
     if len(named) > REQUEST_EVENTS:

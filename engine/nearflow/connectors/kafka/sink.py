@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nearflow.connectors.kafka.topic import Topic
+from nearflow.errors import NearflowError
 from nearflow.options import Options
 from nearflow.outputs import Alert, Output, Update, encode
 
@@ -12,7 +13,7 @@ HEADER = "nearflow-id"
 
 _DEFAULTS = {
     "message.timeout.ms": "60000",
-    "message.max.bytes": str(2**26),  # Leaves the limit to the broker.
+    "message.max.bytes": "1000000000",  # Leaves the limit to the broker.
     "partitioner": "murmur2_random",  # The Java client's, so that equal keys meet in a join.
 }
 _FIXED = {"enable.idempotence": "true"}  # Every replica acknowledges, and retries keep their order.
@@ -57,7 +58,7 @@ class KafkaSink:
         except self._topic.library.KafkaException as fault:
             self._error = fault.args[0]
         if self._error:
-            raise self._topic.failure("cannot write to", self._error)
+            raise self._failure()
         self._topic.answered()
 
     def close(self) -> None:
@@ -73,7 +74,18 @@ class KafkaSink:
                 )
                 return
             except BufferError:
+                if not len(self._producer):
+                    raise NearflowError(
+                        f"the output of seq {output.seq} is larger than --kafka-option queue.buffering.max.kbytes"
+                    ) from None
                 self._producer.poll(0.1)
+
+    def _failure(self) -> NearflowError:
+        failure = self._topic.failure("cannot write to", self._error)
+        if self._error.code() != self._topic.library.KafkaError.MSG_SIZE_TOO_LARGE:
+            return failure
+        way_out = "raise the topic's max.message.bytes, or add --kafka-option compression.type=zstd"
+        return NearflowError(f"{failure}; {way_out}")
 
     def _delivered(self, error: Any, _message: Any) -> None:
         self._error = self._error or error

@@ -149,6 +149,8 @@ class KafkaSource:
                 # The end lies past transaction markers and aborted messages, which a consumer is never shown.
                 self._cursor.offsets[message.partition()] = message.offset()
                 self._quiet_since.setdefault(message.partition(), time.monotonic())
+            elif error.code() == self._topic.library.KafkaError.GROUP_AUTHORIZATION_FAILED:
+                pass  # The client looks for its group's coordinator, though it never needs one.
             elif taken:
                 break
             else:

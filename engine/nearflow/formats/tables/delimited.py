@@ -57,7 +57,8 @@ class Delimited:
                 return parts
 
     def mark(self) -> Mark:
-        return msgspec.structs.replace(self._lines.mark(), sampled=self._sampled)
+        """A table that has only its header so far is read from its start again."""
+        return msgspec.structs.replace(self._lines.mark(), sampled=self._sampled) if self._rows else Mark(0, 1, 0)
 
     def resume(self, mark: Mark) -> bool:
         if not mark.sampled:

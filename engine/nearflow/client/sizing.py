@@ -1,7 +1,8 @@
 """How much a bulk sender puts in a letter.
 
 Large letters load fastest, but a lookup waits for those ahead of it. A sender can tell that it has company, since
-others' events leave gaps in the seqs of its replies; while it does, it cuts its letters small.
+others' events leave gaps in the seqs of its replies; while it does, it cuts its letters small. It also keeps their
+replies, whose size it cannot foresee, far below the engine's limit.
 """
 
 import time
@@ -11,13 +12,14 @@ import msgspec
 
 from nearflow.client import letters
 from nearflow.client.mailbox import Letter
-from nearflow.formats.reader import sliced
 
 # How many letters a sender leaves unanswered: one being processed while another is being committed.
 AHEAD = 2
+# So few events fit a reply at any k.
 _SHARED = letters.Size(events=128, bytes=2**16)
 _SHARED_SECONDS = 1.0
 _FIRST_LOOK_SECONDS = 0.01  # It starts small, for long enough to see a few replies.
+_REPLY_BYTES = 2**22
 
 
 class _Reply(msgspec.Struct, gc=False):
@@ -27,20 +29,19 @@ class _Reply(msgspec.Struct, gc=False):
 _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 
-class Pace:
+class Sizer:
     def __init__(self) -> None:
         self._shared_until = time.monotonic() + _FIRST_LOOK_SECONDS
         self._next_seq: int | None = None
+        self._fitting = _SHARED.events  # How many events make a reply of `_REPLY_BYTES`.
 
     def cut(self, letter: Letter) -> Iterator[Letter]:
-        """Small pieces while there is company, then the rest at once."""
-        pieces, sent, count = letters.cut(letter, _SHARED), 0, len(letter.part)
-        while count - sent > 1 and time.monotonic() < self._shared_until:
-            piece = next(pieces)
-            sent += len(piece.part)
-            yield piece
-        if sent < count:
-            yield letter._replace(part=sliced(letter.part, sent, count)) if sent else letter
+        """Each piece is sized when it is asked for."""
+        for bounded in letters.bounded(letter):
+            if len(letter.part) == 1 or self._most() == letters.LARGEST:
+                yield bounded
+            else:
+                yield from letters.cut(bounded, self._most)
 
     def note(self, reply: bytes, events: int) -> None:
         """Call this with each reply, in order, and the number of events that it answers."""
@@ -48,3 +49,8 @@ class Pace:
         if self._next_seq not in (None, first_seq):
             self._shared_until = time.monotonic() + _SHARED_SECONDS
         self._next_seq = first_seq + events
+        self._fitting = max(1, events * _REPLY_BYTES // len(reply))
+
+    def _most(self) -> letters.Size:
+        most = _SHARED if time.monotonic() < self._shared_until else letters.LARGEST
+        return letters.Size(min(most.events, self._fitting), most.bytes)
