@@ -26,7 +26,9 @@ def main(name: str, folder: str, *flags: str) -> None:
     for number, seed in enumerate(SEEDS[name]):
         (corpus / f"seed-{number}").write_bytes(seed)
     logging.disable(logging.WARNING)
-    atheris.Setup([name, str(corpus), f"-artifact_prefix={folder}/", "-max_len=600", *flags], TARGETS[name])
+    atheris.Setup(
+        [name, str(corpus), f"-artifact_prefix={folder}/", "-max_len=400", "-len_control=0", *flags], TARGETS[name]
+    )
     atheris.Fuzz()
 
 

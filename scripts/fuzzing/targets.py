@@ -40,7 +40,7 @@ def _options(kind: str) -> Options:
 def _loaded(text: bytes) -> Any:
     """As the json module reads it, less its NaN and Infinity."""
     try:
-        return json.loads(text.decode(), parse_constant=int)
+        return json.loads(text.decode(errors="replace"), parse_constant=int)
     except (ValueError, RecursionError):
         return _NOT_JSON
 
