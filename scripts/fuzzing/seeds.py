@@ -26,6 +26,7 @@ SEEDS = {
         b"Title\n\nid;a;b\nq;1,5;2\nr;0,25;1.234,5\nTotal;1,75;3\n;;\n",
         b"op\tid\tk\tvector\nquery\t1\t2.0\t[1,2]\ndelete\t1\t\t\n",
         b"id,x,y",
+        b'id,v\na,"[1, 3]""\n',
         b"the 0.1 0.2 0.3\nof 0.4 0.5 0.6\n",
         b'id,x,y,t\na,1,2,"u,v"\nb,3,4,w\n',
     ],

@@ -1,5 +1,6 @@
 """A bulk sender's letters are large only while it is alone."""
 
+import json
 import math
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 from nearflow import limits
 from nearflow.chunks import Part
-from nearflow.client import letters, sizing
+from nearflow.client import calls, letters, sizing
 from nearflow.outputs import Neighbor, Reply, Result, encode
 
 
@@ -40,6 +41,32 @@ def test_large_replies_make_letters_small(monkeypatch: pytest.MonkeyPatch) -> No
     sender.note(encode(Reply([Result(0, "q", [Neighbor("a", 0)] * limits.K)], 0)), 1)
     sizes = [len(each.part) for each in sender.cut(letter)]
     assert (sum(sizes), max(sizes) < 20) == (1024, True)
+
+
+def test_a_call_soon_after_another_remembers_its_company(monkeypatch: pytest.MonkeyPatch) -> None:
+    clock = [0.0]
+    monkeypatch.setattr(sizing.time, "monotonic", lambda: clock[0])
+    (letter,) = letters.of_part(Part(vectors=np.zeros((300, 1))), {})
+    sender = sizing.Sizer()
+
+    def first_size_after(seconds: float, first_seq: int) -> int:
+        clock[0] += seconds
+        sender.begin()
+        sender.note(encode(Reply([], first_seq)), 100)
+        return len(next(sender.cut(letter)).part)
+
+    steps = [(0, 0), (0.1, 100), (0.1, 201), (0.5, 301), (5, 999), (0.1, 1099)]
+    assert [first_size_after(*each) for each in steps] == [128, 300, 128, 128, 128, 300]
+
+
+@pytest.mark.parametrize(
+    ("vectors", "is_raw"),
+    [([[0.5, 1], [2, 3]], True), (list(np.eye(2)), True), ([[7, 1], [2, 3]], False), ([[0.5], [2, 3]], False)],
+)
+def test_lists_of_floats_travel_as_a_matrix_and_integers_may_be_names(vectors: list, is_raw: bool) -> None:
+    (letter,) = calls.query_many(vectors).letters
+    sent = letter.part.vectors if is_raw else [json.loads(record)["vector"] for record in letter.part.records]
+    assert list(map(list, sent)) == list(map(list, vectors))
 
 
 def test_wide_columns_count_towards_a_letters_size() -> None:

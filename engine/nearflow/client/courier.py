@@ -35,7 +35,7 @@ class Courier:
         self._unsent.clear()
         self._awaited.clear()
         self._presence.require(timeout)
-        self.sizer = Sizer()
+        self.sizer.begin()
         for letter in chain.from_iterable(map(self.sizer.cut, letters)):
             self.post(letter)
             while self.unanswered >= AHEAD:

@@ -84,7 +84,7 @@ def _numbers(value: Any) -> Array | None:
 def _starts_with_float(value: Any) -> bool:
     """If so, it is a dense vector. A list of integers may name a sparse one's entries."""
     if isinstance(value, np.ndarray):
-        return value.dtype.kind == "f"
+        return np.issubdtype(value.dtype, np.floating)
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], float | np.floating)
 
 

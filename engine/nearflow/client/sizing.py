@@ -5,6 +5,7 @@ others' events leave gaps in the seqs of its replies; while it does, it cuts its
 replies, whose size it cannot foresee, far below the engine's limit.
 """
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -31,9 +32,15 @@ _decode_reply = msgspec.json.Decoder(_Reply).decode
 
 class Sizer:
     def __init__(self) -> None:
-        self._shared_until = time.monotonic() + _FIRST_LOOK_SECONDS
-        self._next_seq: int | None = None
+        self._noted_at = -math.inf
+        self.begin()
+
+    def begin(self) -> None:
+        """A new call's replies may be of any size. What is known of company holds, unless there was a pause."""
         self._fitting = _SHARED.events  # How many events make a reply of `_REPLY_BYTES`.
+        if (now := time.monotonic()) - self._noted_at > _SHARED_SECONDS:
+            self._shared_until = now + _FIRST_LOOK_SECONDS
+            self._next_seq: int | None = None
 
     def cut(self, letter: Letter) -> Iterator[Letter]:
         """Each piece is sized when it is asked for."""
@@ -45,9 +52,9 @@ class Sizer:
 
     def note(self, reply: bytes, events: int) -> None:
         """Call this with each reply, in order, and the number of events that it answers."""
-        first_seq = _decode_reply(reply).first_seq
+        first_seq, self._noted_at = _decode_reply(reply).first_seq, time.monotonic()
         if self._next_seq not in (None, first_seq):
-            self._shared_until = time.monotonic() + _SHARED_SECONDS
+            self._shared_until = self._noted_at + _SHARED_SECONDS
         self._next_seq = first_seq + events
         self._fitting = max(1, events * _REPLY_BYTES // len(reply))
 

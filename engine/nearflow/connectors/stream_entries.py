@@ -1,6 +1,7 @@
 """Entries of the input stream as parts of a chunk."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from nearflow.store.line import Entry, milliseconds_of
 
 PARTITION = "stream"
 _TEXT_FIELDS = ("op", "group_by", "vote", "average")
+_MAY_BE_JSON = re.compile(rb'\s*+(?:[-\d"[{]|true|false|null)')  # Spares most text a parse that fails slowly.
 _LATEST_STAMP = 2**62  # A producer may choose any id up to 2**64; a stamp must fit an int64.
 
 _check_json = msgspec.json.Decoder(Raw).decode
@@ -88,7 +90,7 @@ class EntryReader:
 
     def _value(self, name: str, value: bytes) -> Raw | str:
         is_text_vector = name == self._names["vector"] and not value.lstrip().startswith((b"[", b"{", b'"'))
-        if name in self._texts or is_text_vector:
+        if name in self._texts or is_text_vector or not _MAY_BE_JSON.match(value):
             return value.decode()
         try:
             return _check_json(value)

@@ -84,11 +84,11 @@ class JsonArray:
         starts = np.array(ends) - [len(piece.lstrip()) for piece in pieces]
         breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
         for piece, line in zip(pieces, (self._line + breaks.searchsorted(starts)).tolist(), strict=True):
-            record: bytes | Unreadable = piece.strip()
+            element = piece.strip()
+            # A bare list is a vector.
+            record: Record = b"%b%b}" % (self._vector, element) if element[:1] == b"[" else element
             if self._too_long or len(piece) > _LONGEST:
-                (record, line), self._too_long = self._too_long or (too_long(piece.lstrip(), "element"), line), None
-            elif record[:1] == b"[":  # A bare list is a vector.
-                record = b"%b%b}" % (self._vector, record)
+                (record, line), self._too_long = self._too_long or (too_long(element, "element"), line), None
             if record:
                 records.append(record)
                 lines.append(line)

@@ -2,11 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain
 from typing import IO, Any
+
+import numpy as np
 
 from nearflow.errors import UsageError, import_extra
 from nearflow.formats import flat
@@ -16,6 +19,7 @@ from nearflow.formats.terminal import Table
 from nearflow.options import Options
 from nearflow.outputs import Output, encode, encode_lines
 
+_LEVELS = {"gzip": {"compresslevel": 1}}  # At the module's own level, compressing takes longer than searching.
 _ROW_GROUP_ROWS = 2**17
 _ROW_GROUP_BYTES = 2**25
 
@@ -41,7 +45,11 @@ def open_writer(path: str | None, options: Options, inputs: Sequence[object] = (
             yield writer
         return
     encoder = text_encoder(path)
-    with import_module(compression).open(path, "wb") if compression else open(path, "wb") as file:
+    with (
+        import_module(compression).open(path, "wb", **_LEVELS.get(compression, {}))
+        if compression
+        else open(path, "wb") as file
+    ):
         if format_of(path) == "json":
             with _array(file) as writer:
                 yield writer
@@ -97,6 +105,20 @@ def _array(file: IO[bytes]) -> Iterator[Writer]:
         file.write(b"\n]\n")
 
 
+def _record_batch(pa: Any, outputs: Sequence[Output], schema: Any) -> Any:
+    """Arrow repeats each output's head and tail for its neighbours."""
+
+    def arrays(names: Sequence[str], rows: Iterable[flat.Cells]) -> list[Any]:
+        columns = zip(names, zip(*rows, strict=True), strict=True)
+        return [pa.array(column, schema.field(name).type) for name, column in columns]
+
+    middles = list(map(flat.middles, outputs))
+    owners = np.repeat(np.arange(len(outputs)), list(map(len, middles)))
+    head = [each.take(owners) for each in arrays(flat.HEAD, map(flat.head, outputs))]
+    tail = [each.take(owners) for each in arrays(flat.TAIL, map(flat.tail, outputs))]
+    return pa.record_batch([*head, *arrays(flat.MIDDLE, chain.from_iterable(middles)), *tail], schema)
+
+
 @contextmanager
 def _parquet(path: str) -> Iterator[Writer]:
     pa, pq = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
@@ -115,7 +137,7 @@ def _parquet(path: str) -> Iterator[Writer]:
     def write(outputs: Sequence[Output]) -> None:
         nonlocal rows, size
         if outputs:
-            held.append(pa.record_batch(list(zip(*flat.rows(outputs), strict=True)), schema))
+            held.append(_record_batch(pa, outputs, schema))
             rows, size = rows + held[-1].num_rows, size + held[-1].nbytes
         # Each batch has a cost of its own, however few its rows.
         if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES or len(held) >= 4096:

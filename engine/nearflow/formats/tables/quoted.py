@@ -3,6 +3,7 @@
 import re
 
 from nearflow import limits
+from nearflow.formats.feed import Feed
 from nearflow.formats.lines import Lines
 
 # A quote opens a cell only at its start; elsewhere, as in `5" disk`, it is a character like any other.
@@ -11,10 +12,18 @@ _AFTER_CLOSING = re.compile(rb" *(?:[,;\t|\r\n]|\Z)")
 
 
 class QuotedLines(Lines):
+    def __init__(self, feed: Feed) -> None:
+        super().__init__(feed)
+        # Text in which every quote opens a cell that closes on the same line, with no quote inside.
+        opening = rb'(?<![^%b])"' % (_BEFORE_OPENING + self._newline)
+        self._plain = re.compile(rb'(?:[^"]*+%b[^"\r\n]*+"(?!"))*' % opening)
+
     def _plain_end(self, start: int) -> int:
-        end = super()._plain_end(start)
-        quote = self._feed.buffer.find(b'"', start, max(end, 0))
-        return end if quote < 0 else self._feed.buffer.rfind(self._newline, start, quote)
+        buffer, end = self._feed.buffer, super()._plain_end(start)
+        quote = buffer.find(b'"', start, max(end, 0))
+        if quote >= 0 and (plain := self._plain.match(buffer, quote, end)):
+            quote = buffer.find(b'"', plain.end(), end)
+        return end if quote < 0 else buffer.rfind(self._newline, start, quote)
 
     def _end(self, start: int, searched: int) -> int:
         """A quote that is never closed as a cell spoils only its own line."""

@@ -78,13 +78,14 @@ class Scanner:
         return columns[: self._first], texts, columns[self._first + 1 :]
 
     def _cut_list(self, line: bytes, start: int) -> tuple[int, int, int]:
-        """Where the numbers start and end, and where their cell ends. An empty span fails to parse."""
-        end = line.find(b"]", start)
-        if line.startswith(b'"[', start) and line.startswith(b']"', end):
+        """Where the numbers start and end, and where their cell ends. Raises ValueError if unsure."""
+        end = line.index(b"]", start)
+        if line.startswith(b'"[', start) and line[end : end + 3] in (b']"', b']"' + self._separator):
             return start + 2, end, end + 2
-        if line.startswith(b"[", start) and end > 0 and line.find(self._separator, start, end) < 0:
+        ends_cell = line[end : end + 2] in (b"]", b"]" + self._separator)
+        if line.startswith(b"[", start) and ends_cell and line.find(self._separator, start, end) < 0:
             return start + 1, end, end + 1
-        return 0, 0, 0
+        raise ValueError("the cell is no plain list")
 
     def _cut_coordinates(self, line: bytes, start: int) -> tuple[int, int, int]:
         end, after = len(line), self._after
