@@ -216,7 +216,7 @@ class Options:
 
     shards: int = _option(64, "scale", _whole(1, 4096), "S", "Logical shards, fixed for a collection.", "fixed")
     workers: int | None = _option(None, "scale", _whole(1, 1024), "W",
-        "Bytewax threads per process, each with its own shards. Default: all cores, taken on as the set grows.")
+        "Threads per process that search. Default: all cores, taken on as the set grows.")
     processes: int = _option(1, "scale", _whole(1, 256), "P", "Local processes.")
     peers: int = _option(0, "scale", _whole(0, 256), "N",
         "Wait for this many more processes, each started on another host by `nearflow join`.")

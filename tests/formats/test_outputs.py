@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import json
 import sys
 
 import pyarrow.parquet as pq
@@ -37,12 +36,6 @@ def saved(path, outputs=OUTPUTS):
 def test_json_lines_can_be_compressed(tmp_path):
     with gzip.open(saved(tmp_path / "a.jsonl.gz")) as file:
         assert list(map(decode, file)) == OUTPUTS
-
-
-@pytest.mark.parametrize("outputs", [OUTPUTS, []])
-def test_a_json_file_is_one_array(outputs, tmp_path):
-    with open(saved(tmp_path / "a.json", outputs)) as file:
-        assert json.load(file) == [each.to_dict() for each in outputs]
 
 
 def test_csv_has_a_row_a_neighbour_and_no_formula(tmp_path):

@@ -15,7 +15,7 @@ from nearflow.client.mailbox import Letter, Mailbox
 from nearflow.client.presence import RETRY_SECONDS, Presence
 from nearflow.client.sizing import AHEAD, Sizer
 from nearflow.errors import NearflowError
-from nearflow.store.connection import FAULTS, PASSING, Connection
+from nearflow.store.connection import FAULTS, PASSING, Connection, understood
 from nearflow.store.wire import Command
 
 _DEAD_SECONDS = 20
@@ -38,6 +38,8 @@ class _AsyncLine:
                 return [await self._socket.read_response() for _ in commands]
         except TimeoutError:
             raise redis.TimeoutError("the server stopped answering") from None
+        except redis.ResponseError as fault:
+            raise understood(fault) from None
 
     async def close(self) -> None:
         socket, self._socket = self._socket, None

@@ -50,8 +50,7 @@ def _lines(feed: Feed) -> Iterator[bytes]:
 def _json_lines(feed: Feed) -> Iterator[tuple[int, outputs.Output]]:
     for number, line in enumerate(_lines(feed), 1):
         try:
-            # Our JSON array has its brackets and each output on a line of their own.
-            if (text := line.decode("utf-8-sig").strip().removesuffix(",")) not in ("", "[", "]"):
+            if text := line.decode("utf-8-sig").strip():
                 yield number, outputs.decode(text)
         except (ValueError, RecursionError) as fault:
             raise NearflowError(f"{feed.name}, line {number}: not an output of Nearflow: {fault}") from None

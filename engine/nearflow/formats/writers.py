@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from itertools import chain
 from typing import IO, Any
@@ -17,7 +18,7 @@ from nearflow.formats.encoders import Encoder, text_encoder
 from nearflow.formats.names import compression_of, format_of
 from nearflow.formats.terminal import Table
 from nearflow.options import Options
-from nearflow.outputs import Output, encode, encode_lines
+from nearflow.outputs import Output, encode_lines
 
 _LEVELS = {"gzip": {"compresslevel": 1}}  # At the module's own level, compressing takes longer than searching.
 _ROW_GROUP_ROWS = 2**17
@@ -45,16 +46,9 @@ def open_writer(path: str | None, options: Options, inputs: Sequence[object] = (
             yield writer
         return
     encoder = text_encoder(path)
-    with (
-        import_module(compression).open(path, "wb", **_LEVELS.get(compression, {}))
-        if compression
-        else open(path, "wb") as file
-    ):
-        if format_of(path) == "json":
-            with _array(file) as writer:
-                yield writer
-        else:
-            yield _appending(file, encoder, flushes=not compression)
+    opener = partial(import_module(compression).open, **_LEVELS.get(compression, {})) if compression else open
+    with opener(path, "wb") as file:
+        yield _appending(file, encoder, flushes=not compression)
 
 
 def _same_file(source: object, path: str) -> bool:
@@ -85,24 +79,6 @@ def _appending(file: IO[bytes], encoder: Encoder, *, flushes: bool) -> Writer:
 
     file.write(encoder.header)
     return Writer(write)
-
-
-@contextmanager
-def _array(file: IO[bytes]) -> Iterator[Writer]:
-    """One JSON array, with an output on each line. It is closed even when the job fails."""
-    separator = b"\n"
-
-    def write(outputs: Sequence[Output]) -> None:
-        nonlocal separator
-        if outputs:
-            file.write(separator + b",\n".join(map(encode, outputs)))
-            separator = b",\n"
-
-    file.write(b"[")
-    try:
-        yield Writer(write)
-    finally:
-        file.write(b"\n]\n")
 
 
 def _record_batch(pa: Any, outputs: Sequence[Output], schema: Any) -> Any:

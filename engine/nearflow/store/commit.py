@@ -76,9 +76,8 @@ class Committer:
         state = {field: value for page in shards.state_of(self._patience) for field, value in page.items()}
         items: dict[bytes, bytes] = {}
         size = 0
-        # Workers own ranges of shards. Steps of the golden ratio visit the ranges in turn, keeping all busy.
-        for shard in sorted(range(len(self._stamps)), key=lambda shard: shard * 0.618 % 1):
-            for page in self._items_of(shard, self._stamps[shard]):
+        for shard, stamp in enumerate(self._stamps):
+            for page in self._items_of(shard, stamp):
                 items.update(page)
                 size += sum(map(len, page.values()))
                 if size > CHUNK_BYTES // 2:
