@@ -1,6 +1,5 @@
 import random
 import sqlite3
-import time
 from itertools import count, islice
 
 import numpy as np
@@ -17,20 +16,6 @@ def test_the_real_dataflow_gives_the_models_outputs(seed, eager_workers):
     options, events = model.random_options(rng), model.random_events(rng, 1000)
     outputs = nearflow.replay(events, workers=1 + seed, batch_size=23, **options)
     assert model.comparable(outputs) == model.expected(events, **options)
-
-
-@pytest.mark.parametrize("workers", [2, 3])
-def test_a_scan_that_moves_between_lanes_as_the_load_changes_gives_the_models_outputs(workers, eager_workers):
-    rng = random.Random(workers)
-    options, events = model.random_options(rng), model.random_events(rng, 2500)
-
-    def bursts():
-        for place, event in enumerate(events):
-            if place % 300 < 3:
-                time.sleep(0.025)  # Ends the chunk.
-            yield event
-
-    assert model.comparable(nearflow.replay(bursts(), workers=workers, **options)) == model.expected(events, **options)
 
 
 def test_answers_too_large_for_one_chunk_all_come_out_in_order(monkeypatch):

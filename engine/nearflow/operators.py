@@ -11,7 +11,7 @@ from bytewax.operators import StatefulBatchLogic
 
 from nearflow.chunks import Chunk
 from nearflow.connectors.memory import parts_of, reference_chunks
-from nearflow.dataflow.lanes import Lanes, keys_of
+from nearflow.dataflow.lanes import lanes
 from nearflow.dataflow.pace import most_events
 from nearflow.dataflow.stages import Failed, Outcome, answer
 from nearflow.errors import UsageError
@@ -66,9 +66,9 @@ def knn(step_id: str, up: Stream[Any], **options: Any) -> KnnOut:
         raise UsageError(
             "knn takes no 'strict'; to stop at a rejection, pass its `rejected` stream to Bytewax's `raises`"
         )
-    keys = keys_of(checked.workers or cores())
+    keys = lanes(checked.workers or cores())
     keyed = op.flat_map_batch("gather", up, lambda events: [(keys[0], events)])
     chunks = op.key_rm("chunks", op.stateful_batch("chunk", keyed, partial(_Chunking, checked)))
-    outcomes = answer(chunks, checked, Lanes(keys), durable=False, bounded=False)
+    outcomes = answer(chunks, checked, keys, durable=False, bounded=False)
     streams: list[Any] = [op.flat_map(name, outcomes, partial(_outputs, name)) for name in KnnOut.__annotations__]
     return KnnOut(*streams)

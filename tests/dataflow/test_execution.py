@@ -10,7 +10,7 @@ from bytewax.testing import cluster_main
 
 from nearflow.chunks import Chunk, Part
 from nearflow.dataflow import execute
-from nearflow.dataflow.lanes import keys_of
+from nearflow.dataflow.lanes import lanes
 from nearflow.options import Options
 from nearflow.prepared import with_metric
 
@@ -18,12 +18,12 @@ from nearflow.prepared import with_metric
 @pytest.mark.parametrize("workers", [2, 5])
 def test_bytewax_puts_each_lane_on_its_own_worker(workers):
     flow, seen = Dataflow("lanes"), {}
-    keyed = op.input("keys", flow, Source([(lane, None) for lane in keys_of(workers)]))
+    keyed = op.input("keys", flow, Source([(lane, None) for lane in lanes(workers)]))
     placed = op.stateful_map("place", keyed, lambda state, value: (state, value))
     op.inspect_debug("see", placed, lambda step, item, epoch, worker: seen.update({worker: item[0]}))
     op.output("out", placed, Sink([]))
     cluster_main(flow, [], 0, worker_count_per_proc=workers)
-    assert seen == dict(enumerate(keys_of(workers)))
+    assert seen == dict(enumerate(lanes(workers)))
 
 
 class Endless:

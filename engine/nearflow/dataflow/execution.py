@@ -19,7 +19,7 @@ from nearflow.chunks import Source
 from nearflow.dataflow import cluster
 from nearflow.dataflow.cluster import Lifelines, Plan
 from nearflow.dataflow.ends import Delivery, Inlet, Outlet, Pump
-from nearflow.dataflow.lanes import Lanes, keys_of, lanes_with_side
+from nearflow.dataflow.lanes import lanes
 from nearflow.dataflow.pace import Pace
 from nearflow.dataflow.stages import answer
 from nearflow.options import Options
@@ -62,14 +62,12 @@ def join(leader: str, port: int) -> None:
 
 def _run(plan: Plan, lifelines: Lifelines, pump: Pump | None) -> None:
     flow = Dataflow("nearflow")
-    processes = max(1, len(plan.addresses))
-    keys = lanes_with_side(plan.workers, processes) if plan.workers * processes > 1 else Lanes(keys_of(1))
-    threads = plan.workers + (keys.side is not None)
+    keys = lanes(plan.workers * max(1, len(plan.addresses)))
     chunks = op.input("source", flow, Inlet(pump, lifelines.vouch))
     outcomes = answer(chunks, plan.options, keys, durable=plan.durable, bounded=True)
     op.output("commit", outcomes, Outlet(pump))
     with threadpool_limits(1, "blas"):  # The workers already fill the cores.
-        running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=threads))
+        running = in_thread(lambda: cluster_main(flow, plan.addresses, plan.rank, worker_count_per_proc=plan.workers))
         while not running.done():
             if lost := lifelines.lost():
                 raise lost

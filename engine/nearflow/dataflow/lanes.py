@@ -4,8 +4,6 @@ Bytewax sends a key to worker SipHash-1-3(key) mod workers, which is uneven for 
 Only speed depends on it: any placement gives the same answers.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import count
 
 _MASK = 2**64 - 1
@@ -30,23 +28,11 @@ def _hash(key: str) -> int:
     return a ^ b ^ c ^ d
 
 
-def keys_of(workers: int) -> list[str]:
-    """For each of Bytewax's workers, a key that goes to it."""
+def lanes(workers: int) -> list[str]:
+    """For each worker, a key that goes to it."""
     found: dict[int, str] = {}
     keys = map(str, count())
     while len(found) < workers:
         key = next(keys)
         found.setdefault(_hash(key) % workers, key)
     return [found[worker] for worker in range(workers)]
-
-
-@dataclass(frozen=True)
-class Lanes:
-    keys: Sequence[str]  # By worker.
-    side: str | None = None  # A further thread in the first worker's process, which may scan in its place.
-
-
-def lanes_with_side(workers: int, processes: int) -> Lanes:
-    """For a flow that has one thread more than `workers` in each process."""
-    keys = keys_of((workers + 1) * processes)
-    return Lanes([key for thread, key in enumerate(keys) if thread % (workers + 1) < workers], keys[workers])

@@ -1,7 +1,6 @@
 """The dataflow's graph: decode, sequence, route, write, scan and merge, each a Bytewax operator.
 
-The single stages run on the first worker's lane; `write` and `scan` run on every lane. Under load the first
-worker's two move to a side lane, so that it scans one batch while the single stages see to the next and the last.
+The single stages run on the first worker's lane; `write` and `scan` run on every lane.
 """
 
 import traceback
@@ -18,7 +17,6 @@ from bytewax.operators import StatefulBatchLogic
 
 from nearflow.answers import Answered
 from nearflow.chunks import Chunk
-from nearflow.dataflow.lanes import Lanes
 from nearflow.errors import NearflowError
 from nearflow.options import Options
 from nearflow.stream.batches import Batch, Partial, Work
@@ -30,7 +28,6 @@ from nearflow.stream.sequencer import Sequencer
 from nearflow.stream.shard import Shard
 
 T = TypeVar("T")
-_BUSY = 128  # A batch of fewer events gains less on the side lane than the change of thread costs it.
 Stage: TypeAlias = Callable[[Any], Iterable[Any]]
 
 
@@ -77,13 +74,12 @@ class _Guarded(StatefulBatchLogic[Any, Any, bool]):
 
 @dataclass(slots=True)
 class _Task:
-    """For one worker. The whole batch rides with the first worker's, to reach the merge without leaving its process."""
+    """For one worker. The whole batch rides with the first worker's, to reach the merge without leaving its thread."""
 
     worker: int
     turns: Sequence[int]  # For each worker that takes part, how many batches it has had before.
     work: Work
     batch: Batch | None
-    aside: bool  # Whether the first worker's part runs on the side lane.
 
 
 @dataclass(slots=True)
@@ -94,7 +90,6 @@ class _Ready:
     turns: Sequence[int]
     examples: Examples | None
     batch: Batch | None
-    aside: bool
 
 
 @dataclass(slots=True)
@@ -124,13 +119,10 @@ class _Gathering(Generic[T]):
 class _Stages:
     """Builds each stage on the worker that runs it."""
 
-    def __init__(self, options: Options, lanes: Lanes, durable: bool, bounded: bool) -> None:
-        self._options, self._lanes, self._durable, self._bounded = options, lanes, durable, bounded
+    def __init__(self, options: Options, workers: int, durable: bool, bounded: bool) -> None:
+        self._options, self._workers, self._durable, self._bounded = options, workers, durable, bounded
         # `write` and `scan` have the same key, so they meet their shard on the same thread.
         self._shards: dict[int, Shard] = {}
-        # The first shard changes lanes only when it has scanned every batch so far, so it is never on both.
-        self._aside, self._first_scanned = False, 0
-        self._first_gathering = _Gathering[_Ready]()
 
     def decode(self) -> Stage:
         decoder = Decoder(self._options)
@@ -141,7 +133,7 @@ class _Stages:
 
     def _router(self) -> Router:
         options = self._options
-        return Router(options, len(self._lanes.keys), at_once=options.processes > 1 or bool(options.peers))
+        return Router(options, self._workers, at_once=options.processes > 1 or bool(options.peers))
 
     def route(self) -> Stage:
         router, first_batch = self._router(), list[int]()
@@ -153,9 +145,7 @@ class _Stages:
             works = router.route(batch)
             first_batch.extend([batch.number] * (len(works) - len(first_batch)))
             turns = [batch.number - first for first in first_batch]
-            if batch.number == self._first_scanned:
-                self._aside = len(batch.events) >= _BUSY or batch.state is not None
-            return [_Task(n, turns, work, None if n else batch, self._aside) for n, work in enumerate(works)]
+            return [_Task(worker, turns, work, None if worker else batch) for worker, work in enumerate(works)]
 
         return stage
 
@@ -165,20 +155,17 @@ class _Stages:
                 self._shards[task.worker] = Shard(self._options, task.worker)
             examples = self._shards[task.worker].take(task.work)
             for worker in [task.worker] if examples is None else range(len(task.turns)):
-                yield _Ready(worker, task.turns, examples, task.batch if worker == task.worker else None, task.aside)
+                yield _Ready(worker, task.turns, examples, task.batch if worker == task.worker else None)
 
         return stage
 
     def scan(self) -> Stage:
-        own = _Gathering[_Ready]()
+        gathering = _Gathering[_Ready]()
 
         def stage(ready: _Ready) -> Iterator[_Scanned]:
-            gathering = self._first_gathering if self._lanes.side and not ready.worker else own
             needs = 1 if ready.examples is None else len(ready.turns)
             for pieces in gathering.add(ready.turns[ready.worker], ready, needs):
                 found = self._shards[ready.worker].scan([each.examples for each in pieces if each.examples])
-                if not ready.worker:
-                    self._first_scanned += 1
                 yield _Scanned(pieces[0].turns, found, next((each.batch for each in pieces if each.batch), None))
 
         return stage
@@ -197,18 +184,14 @@ class _Stages:
 
 
 def answer(
-    chunks: Stream[Chunk], options: Options, lanes: Lanes, *, durable: bool, bounded: bool
+    chunks: Stream[Chunk], options: Options, lanes: list[str], *, durable: bool, bounded: bool
 ) -> Stream[tuple[str, Outcome]]:
     """Add the stages to a flow whose chunks all come from one worker. `Sequencer` explains `bounded`."""
-    stages = _Stages(options, lanes, durable, bounded)
-
-    def lane_of(message: Any) -> str:
-        if not isinstance(message, _Task | _Ready):
-            return lanes.keys[0]
-        return lanes.side if lanes.side and message.aside and not message.worker else lanes.keys[message.worker]
+    stages = _Stages(options, len(lanes), durable, bounded)
 
     def sent_on(messages: list[Any]) -> list[tuple[str, Any]]:
-        return [(lane_of(message), message) for message in messages]
+        """Key each message by the lane of the worker that it names, or else by the first."""
+        return [(lanes[getattr(message, "worker", 0)], message) for message in messages]
 
     def unkeyed(keyed: list[tuple[str, Any]]) -> list[Any]:
         return [message for _, message in keyed]
