@@ -1,6 +1,7 @@
 """The `nearflow` command: parse arguments, then hand over to the command's own module."""
 
 import argparse
+import atexit
 import difflib
 import gc
 import os
@@ -98,8 +99,11 @@ def _run(argv: Sequence[str] | None) -> int:
         return UsageError.exit_status
     # A stream makes many objects and hardly a cycle, and a full collection stalls every lookup for tens of ms.
     gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)  # Spares the exit a collection of everything.
     # A scan takes Python's lock many times a batch, and by default waits 5 ms for it each time.
     sys.setswitchinterval(0.0005)
+    # The workers fill the cores, and a pool of BLAS's would only spin beside the imports.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Each command's module has `main(arguments, options)`, and loads only now, which keeps `--help` quick.
     status: int = import_module(f"nearflow.cli.{arguments.command}").main(arguments, options)
     return status
