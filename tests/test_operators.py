@@ -7,6 +7,7 @@ from pathlib import Path
 import bytewax.operators as op
 import pytest
 from bytewax.dataflow import Dataflow
+from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.testing import TestingSink as Sink
 from bytewax.testing import TestingSource as Source
@@ -32,6 +33,29 @@ def test_the_three_streams_hold_the_models_outputs_on_any_workers(lanes, workers
     expected = model.expected(events, **options)
     for name, types in {"results": ["result"], "alerts": ["alert", "update"], "rejected": ["rejected"]}.items():
         assert model.comparable(found[name]) == [each for each in expected if each["type"] in types] != []
+
+
+def test_an_event_that_waits_for_company_is_answered_though_none_comes():
+    answered = []
+
+    class Asking(StatelessSourcePartition, DynamicSource):
+        """Asks again only once it has its answer."""
+
+        asked = 0
+
+        def build(self, *_):
+            return self
+
+        def next_batch(self):
+            if len(answered) == 5:
+                raise StopIteration
+            before, self.asked = self.asked, len(answered) + 1
+            return [[self.asked]] if self.asked > before else []
+
+    flow = Dataflow("asking")
+    op.output("out", nearflow.operators.knn("knn", op.input("in", flow, Asking()), k=1).results, Sink(answered))
+    run_main(flow)
+    assert [[each.id for each in result.neighbors] for result in answered] == [[], ["#0"], ["#1"], ["#2"], ["#3"]]
 
 
 def test_a_flow_executed_twice_starts_from_an_empty_set_each_time():

@@ -19,6 +19,11 @@ class Unreadable(NamedTuple):
 Record: TypeAlias = bytes | Mapping[str, Any] | Unreadable
 
 
+def is_flat(values: Sequence[Any]) -> bool:
+    """Whether a record's list may be taken for plain numbers. A float at its start is enough."""
+    return (len(values) > 0 and isinstance(values[0], float)) or {*map(type, values)} <= {int, float}
+
+
 class Request(NamedTuple):
     """A sender that waits for the outputs of its events."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,8 @@ import bytewax.operators as op
 from bytewax.dataflow import Stream, operator
 from bytewax.operators import StatefulBatchLogic
 
-from nearflow.chunks import Chunk
-from nearflow.connectors.memory import parts_of, reference_chunks
+from nearflow.chunks import Chunk, Part, Record
+from nearflow.connectors.memory import record_of, reference_chunks
 from nearflow.dataflow.lanes import lanes
 from nearflow.dataflow.pace import most_events
 from nearflow.dataflow.stages import Failed, Outcome, answer
@@ -18,6 +19,8 @@ from nearflow.errors import UsageError
 from nearflow.options import Options, cores
 from nearflow.outputs import STREAMS, Alert, Output, Rejected, Result, Update
 from nearflow.prepared import with_metric
+
+_HELD, _QUIET = timedelta(milliseconds=3), timedelta(milliseconds=100)
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,37 @@ class KnnOut:
 
 
 class _Chunking(StatefulBatchLogic[list[Any], Chunk, None]):
-    """Puts the reference first, and the end of the stream last."""
+    """Puts the reference first, and the end of the stream last.
+
+    Many sources give one item at a time. Events that follow closely on others are held for a moment, to share a chunk.
+    """
 
     def __init__(self, options: Options, _: None) -> None:
         self._limit = most_events(options)
         self._reference = reference_chunks(options, self._limit)
+        self._held: list[Record] = []
+        self._due = datetime.min.replace(tzinfo=UTC)
 
     def on_batch(self, values: list[list[Any]]) -> tuple[Iterable[Chunk], bool]:
-        parts = parts_of([event for events in values for event in events], self._limit)
-        return [*self._reference, *(Chunk([part]) for part in parts)], self.RETAIN
+        now = datetime.now(UTC)
+        if not self._held:
+            self._due = now if now - self._due > _QUIET else now + _HELD
+        self._held += [record for events in values for record in map(record_of, events) if record is not None]
+        ripe = len(self._held) >= self._limit or now >= self._due
+        return self._released() if ripe else [], self.RETAIN
+
+    def notify_at(self) -> datetime | None:
+        return self._due if self._held else None
+
+    def on_notify(self) -> tuple[Iterable[Chunk], bool]:
+        return self._released(), self.RETAIN
 
     def on_eof(self) -> tuple[Iterable[Chunk], bool]:
-        return [Chunk(end=True)], self.DISCARD
+        return [*self._released(), Chunk(end=True)], self.DISCARD
+
+    def _released(self) -> list[Chunk]:
+        held, limit, self._held = self._held, self._limit, []
+        return [*self._reference, *(Chunk([Part(held[start : start + limit])]) for start in range(0, len(held), limit))]
 
     def snapshot(self) -> None:
         return None

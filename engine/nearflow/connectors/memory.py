@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nearflow import limits
-from nearflow.chunks import CHUNK_BYTES, Chunk, Part, Record, Source, Unreadable
+from nearflow.chunks import CHUNK_BYTES, Chunk, Part, Record, Source, Unreadable, is_flat
 from nearflow.connectors.file import FileSource
 from nearflow.errors import UsageError
 from nearflow.options import Options
@@ -19,7 +19,7 @@ _GATHERING = 0.02  # Seconds after which a slow iterable's events go on without 
 
 def _copied(value: Any, depth: int = 0) -> Any:
     """Past the limit on depth the event will be rejected, whatever becomes of it."""
-    if isinstance(value, np.ndarray) or (isinstance(value, list) and value and isinstance(value[0], float)):
+    if isinstance(value, np.ndarray) or (isinstance(value, list) and is_flat(value)):
         return value.copy()
     if depth <= limits.DEPTH and isinstance(value, dict):
         return {name: _copied(each, depth + 1) for name, each in value.items()}

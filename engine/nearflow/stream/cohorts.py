@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from nearflow import limits
-from nearflow.chunks import Part, Record, Unreadable
+from nearflow.chunks import Part, Record, Unreadable, is_flat
 from nearflow.errors import BadEvent
 from nearflow.stream.events import Event
 
@@ -131,8 +131,8 @@ def _json_values(cohort: Cohort, column: Sequence[Any], are_vectors: bool) -> Se
 def _vector_value(value: Any) -> Any:
     if isinstance(value, np.ndarray) or (type(value) is msgspec.Raw and len(value) > _NULL):
         return value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], float):
-        return list(value)
+    if isinstance(value, list | tuple) and is_flat(value):
+        return value if isinstance(value, list) else list(value)
     return _json_value(value)
 
 
