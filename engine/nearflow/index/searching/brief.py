@@ -4,7 +4,7 @@ import numpy as np
 
 from nearflow.index.machine.compiling import compiled
 from nearflow.index.searching.batch import QueryBatch
-from nearflow.index.searching.refine import Search, refine
+from nearflow.index.searching.refine import Search, consider
 from nearflow.index.table.rows import Rows
 from nearflow.vectors import Array
 
@@ -22,13 +22,11 @@ def answer_brief(batch: QueryBatch, rows: Rows, queries: Array) -> Array:
     held = held[np.lexsort((rows.born[held], rows.places[held]))]
     starts = np.searchsorted(rows.places[held], np.arange(len(rows.spaces.counts) + 1))
     left = queries.copy()
-    return left[: _answer(batch.search, held, starts, np.empty(len(held), np.int64), left, batch.places, batch.pairs)]
+    return left[: _answer(batch.search, held, starts, np.empty(len(held), np.int64), left, batch.places)]
 
 
 @compiled
-def _answer(
-    search: Search, held: Array, starts: Array, last_deaths: Array, queries: Array, places: Array, pairs: Array
-) -> int:
+def _answer(search: Search, held: Array, starts: Array, last_deaths: Array, queries: Array, places: Array) -> int:
     """`held` is in order of (place, born). Moves the queries that it leaves to the front, and counts them."""
     for place in range(len(starts) - 1):
         for i in range(starts[place], starts[place + 1]):
@@ -46,9 +44,7 @@ def _answer(
             queries[left] = q
             left += 1
             continue
-        count = 0
-        while low + count < end and search.born[held[low + count]] <= at:
-            pairs[count, 0], pairs[count, 1] = q, held[low + count]
-            count += 1
-        refine(search, pairs, count)
+        while low < end and search.born[held[low]] <= at:
+            consider(search, q, held[low])
+            low += 1
     return left

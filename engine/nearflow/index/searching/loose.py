@@ -4,7 +4,7 @@ import numpy as np
 
 from nearflow.index.machine.compiling import compiled
 from nearflow.index.searching.batch import QueryBatch, same_place
-from nearflow.index.searching.refine import Search, accept, refine_all
+from nearflow.index.searching.refine import PAIRS, Search, accept, refine_all
 from nearflow.index.table.chains import Chains, Links
 from nearflow.index.table.rows import Rows
 from nearflow.metrics.metric import Metric
@@ -22,7 +22,7 @@ def new_chains() -> Chains:
 
 def scan(loose: Chains, batch: QueryBatch, queries: Array) -> None:
     """Measure each query, of which those of a space come together, against all the loose rows of its space."""
-    _scan(batch.search, loose.links, queries, batch.places, batch.pairs, np.empty(len(batch.pairs), np.int64))
+    _scan(batch.search, loose.links, queries, batch.places, np.empty(PAIRS, np.int64))
 
 
 def scan_vectorized(loose: Chains, batch: QueryBatch, queries: Array, rows: Rows, metric: Metric, kind: Kind) -> None:
@@ -42,7 +42,7 @@ def scan_vectorized(loose: Chains, batch: QueryBatch, queries: Array, rows: Rows
 
 
 @compiled
-def _scan(search: Search, links: Links, queries: Array, places: Array, pairs: Array, rows: Array) -> None:
+def _scan(search: Search, links: Links, queries: Array, places: Array, rows: Array) -> None:
     first = 0
     while first < len(queries):
         place, last = places[queries[first]], same_place(queries, places, first)
@@ -54,6 +54,6 @@ def _scan(search: Search, links: Links, queries: Array, places: Array, pairs: Ar
                     rows[count + lane] = links.rows[block, filled - 1 - lane]
                 block, left, count = links.following[block], left - filled, count + filled
                 if block < 0 or count + _LANES > len(rows):
-                    refine_all(search, queries[first:last], rows[:count], pairs)
+                    refine_all(search, queries[first:last], rows[:count])
                     count = 0
         first = last

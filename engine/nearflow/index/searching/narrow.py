@@ -24,6 +24,6 @@ def answer_narrow(batch: QueryBatch, rows: Rows, masks: Sequence[Array], mask_of
         if len(users):
             passing, places = np.flatnonzero(mask[: rows.size]), batch.places[users]
             for place in set(places.tolist()):
-                refine_all(batch.search, users[places == place], passing[rows.places[passing] == place], batch.pairs)
+                refine_all(batch.search, users[places == place], passing[rows.places[passing] == place])
             answered[users] = True
     return queries[~answered[queries]]

@@ -66,6 +66,13 @@ def vector_at(operand: Operand, i: int) -> tuple[int, int, int]:
 
 
 @inner
+def _fetch(stored: Operand, row: int) -> None:
+    values, _, length = vector_at(stored, row)
+    for offset in range(0, min(length * stored.itemsize, _FETCHED_BYTES), CACHE_LINE):
+        prefetch(values + offset)
+
+
+@inner
 def _unmasked(ask: Any, row: int) -> bool:
     return not ask.mask or bool(pointer(ask.mask, np.uint8)[row])
 
@@ -100,6 +107,13 @@ def measure(search: Search, q: int, row: int) -> float:
 
 
 @inner
+def consider(search: Search, q: int, row: int) -> None:
+    """For a row that is likely in cache. `refine` fetches others ahead."""
+    if _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row) and not math.isnan(search.bounds[q]):
+        _judge(search, q, row, measure(search, q, row))
+
+
+@inner
 def offer(search: Search, q: int, row: int, distance: float) -> None:
     """Consider a row whose distance is known."""
     if not distance > search.bounds[q] and _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row):
@@ -125,24 +139,22 @@ def refine(search: Search, pairs: Array, count: int) -> None:
         left += _eligible(search, search.asks[q], row)
     for i in range(-_AHEAD, left):
         if i + _AHEAD < left:
-            values, _, length = vector_at(search.stored, pairs[i + _AHEAD, 1])
-            for offset in range(0, min(length * search.stored.itemsize, _FETCHED_BYTES), CACHE_LINE):
-                prefetch(values + offset)
+            _fetch(search.stored, pairs[i + _AHEAD, 1])
         if i >= 0 and not math.isnan(search.bounds[pairs[i, 0]]):
             q, row = pairs[i, 0], pairs[i, 1]
             _judge(search, q, row, measure(search, q, row))
 
 
 @compiled
-def refine_all(search: Search, queries: Array, rows: Array, pairs: Array) -> None:
+def refine_all(search: Search, queries: Array, rows: Array) -> None:
     """Consider every row for every query, a few rows at a time so that these stay in cache."""
-    step = min(max(2**17 // max(search.stored.width * search.stored.itemsize, 1), 1), len(pairs))
+    step = min(max(2**17 // max(search.stored.width * search.stored.itemsize, 1), 1), PAIRS)
     for start in range(0, len(rows), step):
-        end = min(start + step, len(rows))
-        for q in queries:
-            for i in range(start, end):
-                pairs[i - start, 0], pairs[i - start, 1] = q, rows[i]
-            refine(search, pairs, end - start)
+        for n, q in enumerate(queries):
+            for i in range(start, min(start + step, len(rows))):
+                if n == 0 and i + _AHEAD < len(rows):
+                    _fetch(search.stored, rows[i + _AHEAD])
+                consider(search, q, rows[i])
 
 
 @compiled
