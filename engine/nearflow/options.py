@@ -279,6 +279,10 @@ class Options:
         """The users' own name for each standard field."""
         return {"id": self.id_field, "vector": self.vector_field, "time": self.time_field, "key": self.key_field}
 
+    def check_input(self, input: str) -> None:
+        if input == "-" == self.reference:
+            raise UsageError("standard input cannot be both INPUT and --reference")
+
     def _check_together(self) -> None:
         fields = ["op", *(name for standard, name in self.field_names.items() if name != standard)]
         for clash, message in [

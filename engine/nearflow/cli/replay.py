@@ -12,7 +12,6 @@ from nearflow.connectors.replay_input import open_replay
 from nearflow.connectors.replay_output import open_output
 from nearflow.dataflow import execute, stop_on_signals
 from nearflow.dataflow.pace import most_events
-from nearflow.errors import UsageError
 from nearflow.options import Options
 from nearflow.prepared import with_metric
 
@@ -35,8 +34,7 @@ class _Preceded:
 
 
 def main(arguments: Namespace, options: Options) -> int:
-    if arguments.input == options.reference == "-":
-        raise UsageError("standard input cannot be both INPUT and --reference")
+    options.check_input(arguments.input)
     events, options = open_replay(arguments.input, options)
     options = with_metric(options)
     with (

@@ -11,7 +11,7 @@ from nearflow.connectors.stream_entries import PARTITION, EntryReader
 from nearflow.errors import NearflowError
 from nearflow.options import Options
 from nearflow.store import backlog, inbox
-from nearflow.store.backlog import Cursor, Tally
+from nearflow.store.backlog import Cursor, StreamCounts
 from nearflow.store.connection import Connection
 from nearflow.store.line import Entry, Line, entries_of
 from nearflow.store.wire import Command
@@ -92,7 +92,7 @@ class RedisStreamSource:
 
     def _receive(self) -> None:
         entries = entries_of(self._line.receive())
-        tally = Tally(*self._line.receive())
+        tally = StreamCounts(*self._line.receive())
         self._asked_at = None
         self._more = len(entries) == self._page
         self._advance(entries, tally)
@@ -100,7 +100,7 @@ class RedisStreamSource:
             self._held += entries
             self._page = max(1, min(_PAGE, CHUNK_BYTES // max(map(_size, entries))))
 
-    def _advance(self, entries: Sequence[Entry], tally: Tally) -> None:
+    def _advance(self, entries: Sequence[Entry], tally: StreamCounts) -> None:
         last, read = self._cursor
         if not tally.removed <= read <= tally.added:
             if self._checks_gap:
@@ -110,7 +110,7 @@ class RedisStreamSource:
         last = entries[-1][0] if entries else last
         self._cursor = Cursor(last, tally.added if last == tally.latest else read + len(entries))
 
-    def _gap(self, tally: Tally) -> str:
+    def _gap(self, tally: StreamCounts) -> str:
         lost = tally.removed - self._cursor.read
         what = f"lost {lost:,} entries before the engine read them" if lost > 0 else "was deleted"
         return f"the stream {self._keys.events} {what}; --new-input goes on with what is left"

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from nearflow.connectors.kafka import is_kafka
-from nearflow.errors import UsageError
 from nearflow.options import Options
 
 
@@ -25,8 +24,7 @@ class Origin:
             return cls("stream", "", True, repeatable)
         if is_kafka(input):
             return cls("kafka", input, True, repeatable)
-        if input == "-" == options.reference:
-            raise UsageError("standard input cannot be both INPUT and --reference")
+        options.check_input(input)
         return cls("pipe", input, False, False) if is_pipe(input) else cls("file", input, options.follow, repeatable)
 
 

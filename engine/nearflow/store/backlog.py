@@ -35,7 +35,7 @@ class Cursor(NamedTuple):
         return b"%s %d" % self
 
 
-class Tally(NamedTuple):
+class StreamCounts(NamedTuple):
     """Entries ever added to the stream, those since removed, and the id of the latest."""
 
     added: int
@@ -44,7 +44,7 @@ class Tally(NamedTuple):
 
 
 def tally(keys: Keys) -> Command:
-    """Its reply holds the fields of a `Tally`."""
+    """Its reply holds the fields of a `StreamCounts`."""
     return ("EVAL", _TALLY, 1, keys.events)
 
 
@@ -65,5 +65,5 @@ def read(connection: Connection) -> Backlog:
         return Backlog()
     entry, (seconds, micros) = oldest
     now = int(seconds) + int(micros) / 1e6
-    counts = Tally(*node.execute_command(*tally(keys)))
+    counts = StreamCounts(*node.execute_command(*tally(keys)))
     return Backlog(max(counts.added - max(cursor.read, counts.removed), 0), max(now - milliseconds_of(entry) / 1e3, 0))

@@ -26,7 +26,7 @@ _ABOVE = 1 + 1e-6
 _LEAST_SHARE = 1e-12  # Stands in for a smaller one under a logarithm, which can only lower a divergence.
 
 
-class Embedded(NamedTuple):
+class Images(NamedTuple):
     points: Array  # float32 or float64
     spare: Array | float
     rate: Array | float
@@ -35,7 +35,7 @@ class Embedded(NamedTuple):
 class Embedding(Protocol):
     shape: int
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded: ...
+    def embed(self, vectors: Array, as_query: bool) -> Images: ...
 
 
 def shaped(shape: int, bounds: Array) -> Array:
@@ -61,8 +61,8 @@ class _Euclidean:
     def __init__(self, shape: int) -> None:
         self.shape = shape
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
-        return Embedded(vectors, 0.0, _ABOVE * as_query)
+    def embed(self, vectors: Array, as_query: bool) -> Images:
+        return Images(vectors, 0.0, _ABOVE * as_query)
 
 
 class _Angular:
@@ -73,13 +73,13 @@ class _Angular:
     def __init__(self, centred: bool) -> None:
         self._centred = centred
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
+    def embed(self, vectors: Array, as_query: bool) -> Images:
         points = _ordinary(vectors)[0]
         if self._centred:
             points -= points[:, :1].copy()  # A large common offset cancels exactly, as it does in the kernel.
             points -= points.mean(axis=1, keepdims=True)
         points *= (1 / np.sqrt(squares(points)))[:, None]
-        return Embedded(points, 100 * _SUMS, 2.0 * as_query)
+        return Images(points, 100 * _SUMS, 2.0 * as_query)
 
 
 class _Tanimoto:
@@ -87,9 +87,9 @@ class _Tanimoto:
 
     shape = TANIMOTO
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
+    def embed(self, vectors: Array, as_query: bool) -> Images:
         points = vectors.astype(np.float64, copy=False)
-        return Embedded(points, 0.0, _ABOVE * squares(points))
+        return Images(points, 0.0, _ABOVE * squares(points))
 
 
 class _Whitened:
@@ -99,10 +99,10 @@ class _Whitened:
         self._whitening, self._centre = whitening, np.median(sample.astype(np.float64), axis=0)
         self._errors = len(whitening) * 2.0**-51 * np.sqrt(squares(whitening.T))
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
+    def embed(self, vectors: Array, as_query: bool) -> Images:
         offsets = vectors - self._centre
         # With errors e and e' on the two sides, (t + e + e')² <= (1 + 1e-7) t² + 2.1e7 (e² + e'²).
-        return Embedded(offsets @ self._whitening.T, 3e7 * (np.abs(offsets) @ self._errors) ** 2, _ABOVE * as_query)
+        return Images(offsets @ self._whitening.T, 3e7 * (np.abs(offsets) @ self._errors) ** 2, _ABOVE * as_query)
 
 
 class _Dot:
@@ -113,18 +113,18 @@ class _Dot:
     def __init__(self, sample: Array) -> None:
         self._typical = float(np.median(squares(sample.astype(np.float64)))) or 1.0
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
+    def embed(self, vectors: Array, as_query: bool) -> Images:
         # Moving a typical length from one spare to the other keeps the item's small, and so precise in float32.
         if not as_query:
             points = vectors.astype(np.float64, copy=False)
-            return Embedded(points, (1 + _SUMS) * squares(points) - self._typical, 0.0)
+            return Images(points, (1 + _SUMS) * squares(points) - self._typical, 0.0)
         points, exponents = _ordinary(vectors)
         lengths = squares(points)
         gains = np.sqrt(self._typical / np.where(lengths > 0, lengths, 1))
         rate = 2 * np.ldexp(gains, -exponents)
         rate[rate < 1e-300] = np.nan
         spare = (1 + _SUMS) * (lengths * gains**2 + self._typical) + 1e-300 * rate  # The kernel's products may vanish.
-        return Embedded(points * gains[:, None], spare, rate)
+        return Images(points * gains[:, None], spare, rate)
 
 
 class _Divergence:
@@ -153,7 +153,7 @@ class _Divergence:
             return np.asarray(shares * self._gain if as_query else logs / self._gain)
         return np.hstack([shares * self._gain, logs / self._gain][:: 1 if as_query else -1])
 
-    def embed(self, vectors: Array, as_query: bool) -> Embedded:
+    def embed(self, vectors: Array, as_query: bool) -> Images:
         shares, logs = self._shares(vectors)
         factor, mean, other = self._factor(shares, logs, as_query), self._means[as_query], self._means[not as_query]
         points = factor - mean
@@ -162,7 +162,7 @@ class _Divergence:
         if as_query or self._symmetric:
             spare -= 2 * (np.vecdot(shares, logs) - shares.shape[1] * _LEAST_SHARE)
         spare += 4 * _SUMS * (squares(factor) + squares(mean) + 1000)
-        return Embedded(points, spare, _ABOVE * (4.0 if self._symmetric else 2.0) * as_query)
+        return Images(points, spare, _ABOVE * (4.0 if self._symmetric else 2.0) * as_query)
 
 
 def embedder(metric: Metric) -> Callable[[Array], Embedding] | None:

@@ -41,7 +41,7 @@ class Scratch(NamedTuple):
     pairs: Array
 
 
-class Part(NamedTuple):
+class Stretch(NamedTuple):
     """The slots of one space."""
 
     low: int
@@ -166,7 +166,7 @@ def _kth_least(values: Array, count: int, k: int) -> float:
 
 @compiled
 def _harvest(
-    search: Search, segment: Segment, q: int, part: Part, ceiling: float, power: float, scratch: Scratch
+    search: Search, segment: Segment, q: int, part: Stretch, ceiling: float, power: float, scratch: Scratch
 ) -> None:
     """Give each priced slot that costs at most `ceiling` its turn."""
     count, limit = 0, min(cost_limit(search.bounds[q], power), ceiling)
@@ -184,7 +184,7 @@ def _harvest(
 
 
 @compiled
-def _sweep(search: Search, segment: Segment, q: int, mass: float, part: Part, rule: Rule, scratch: Scratch) -> None:
+def _sweep(search: Search, segment: Segment, q: int, mass: float, part: Stretch, rule: Rule, scratch: Scratch) -> None:
     """Give each slot that has not had it its turn. A query that has no bound yet gets one from the cheapest first."""
     _price(segment, mass, part.low, part.high, rule.ratio, scratch)
     ask, chunks = search.asks[q], (part.high - part.low + CHUNK - 1) // CHUNK
@@ -206,12 +206,12 @@ def scan(search: Search, segment: Segment, probes: Probes, queries: Array, rule:
         spans = scratch.spans[: probes.offsets[q + 1] - probes.offsets[q]]
         many = _accumulate(segment, probes, q, low, high, rule.gain, scratch) * _FEW > high - low
         if many and deciding < 0:
-            _sweep(search, segment, q, mass, Part(low, high, -math.inf), rule, scratch)
+            _sweep(search, segment, q, mass, Stretch(low, high, -math.inf), rule, scratch)
             continue
         _follow(search, segment, q, mass, spans if deciding < 0 else spans[deciding : deciding + 1], rule, scratch)
         cheapest = _cost(mass + segment.least_mass, 0.0, rule.ratio) if deciding < 0 else -math.inf
         if floor < math.inf and floor <= search.bounds[q] and cheapest <= cost_limit(search.bounds[q], rule.power):
-            _sweep(search, segment, q, mass, Part(low, high, floor), rule, scratch)
+            _sweep(search, segment, q, mass, Stretch(low, high, floor), rule, scratch)
         for n in range(len(spans)):
             for i in range(spans[n, 0], spans[n, 1]):
                 scratch.shared[segment.slots[i]], scratch.taken[segment.slots[i]] = 0.0, False
