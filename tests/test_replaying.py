@@ -107,3 +107,10 @@ def test_a_metric_that_fails_on_a_worker_raises_in_the_caller():
 def test_a_wrong_option_raises_at_the_call(options, message):
     with pytest.raises(nearflow.UsageError, match=message):
         nearflow.replay([], **options)
+
+
+def test_a_python_value_with_no_json_form_rejects_only_its_event():
+    odd = [{"n": np.complex64(1)}, {"group_by": "\ud800"}, {"n": np.longdouble(1)}, {"include": ["n"]}]
+    outputs = list(nearflow.replay({"vector": [1], **fields} for fields in odd))
+    assert [output.type for output in outputs] == ["rejected", "rejected", "result", "result"]
+    assert outputs[3].neighbors[0].attrs == {"n": 1.0}

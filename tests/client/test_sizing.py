@@ -72,3 +72,10 @@ def test_lists_of_floats_travel_as_a_matrix_and_integers_may_be_names(vectors: l
 def test_wide_columns_count_towards_a_letters_size() -> None:
     part = Part(vectors=np.zeros((40, 1)), columns={"text": ["x" * 2**18] * 40})
     assert {len(letter.part) for letter in letters.of_part(part, {})} == {4}
+
+
+def test_a_few_long_attributes_among_many_short_ones_do_not_overfill_a_letter() -> None:
+    notes = ["x" * 200_000] * 30 + [""] * 570
+    sent = list(letters.of_part(Part(vectors=np.zeros((600, 2)), columns={"note": notes}), {}))
+    assert max(sum(map(len, each.part.columns["note"])) for each in sent) < letters.LARGEST.bytes + 200_000
+    assert [note for each in sent for note in each.part.columns["note"]] == notes

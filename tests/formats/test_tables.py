@@ -218,18 +218,16 @@ def test_the_guessed_columns_are_named(table, caplog):
 
 
 @pytest.mark.parametrize("last", ["Total,4,6", "Grand total:,4,6\r\n,,\r\n\r\n", '"SUM",4,6\n'])
-def test_a_last_row_of_totals_is_rejected_and_another_of_that_name_is_not(last, table):
-    *events, (line, cause) = table("id,x,y\nTotal,1,2\nb,3,4\n" + last)
-    assert [each["id"] for each in events] == ["Total", "b"]
-    assert (line, "totals" in cause) == (4, True)
-    assert table("id,x,y\na,1,2\nTotal Recall,3,4\n")[-1]["id"] == "Total Recall"
+def test_a_last_row_of_totals_is_named(last, table, caplog):
+    assert table("id,x,y\nTotal,1,2\nTotal Recall,3,4\n")[-1]["id"] == "Total Recall"
+    assert "row of totals" not in caplog.text
+    assert len(table("id,x,y\na,1,2\nb,3,4\n" + last)) == 3
+    assert "line 4: this looks like a row of totals" in caplog.text
 
 
-def test_day_numbers_are_refused_where_times_decide_the_answers(table, caplog):
+def test_day_numbers_are_named_unless_the_unit_is_given(table, caplog):
     text = "id,time,x,y\na,45292.5,1,2\nb,45293.5,3,4\n"
-    with pytest.raises(NearflowError, match=r"day numbers.*--time-unit"):
-        table(text, ttl="2d")
-    assert table(text, ttl="2d", time_unit="s")[0]["time"] == 45292.5
+    assert table(text, time_unit="s")[0]["time"] == 45292.5
     assert "day numbers" not in caplog.text
     assert table(text)[0]["time"] == 45292.5
     assert "day numbers" in caplog.text

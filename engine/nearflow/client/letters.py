@@ -71,11 +71,13 @@ def bounded(letter: Letter) -> Iterator[Letter]:
 
 
 def _sizes(part: Part) -> list[int]:
-    """The bytes of each event, with an even share of the columns'."""
+    """The bytes of each event. Columns that are small in all count in even shares."""
     each = 0 if part.vectors is None else part.vectors.shape[1] * part.vectors.itemsize
-    if part.columns:
-        each += len(inbox.as_json(part.columns)) // len(part)
-    return [each] * len(part) if part.records is None else [each + _size(record) for record in part.records]
+    if part.records is not None:
+        return [each + _size(record) for record in part.records]
+    if part.columns and (total := len(inbox.as_json(part.columns))) > LARGEST.bytes:
+        return [each + len(inbox.as_json(row)) for row in zip(*part.columns.values(), strict=True)]
+    return [each + (total // len(part) if part.columns else 0)] * len(part)
 
 
 def _size(record: Record) -> int:

@@ -25,7 +25,7 @@ from nearflow.stream.examples import Examples
 from nearflow.stream.merge import Merge
 from nearflow.stream.route import Router
 from nearflow.stream.sequencer import Sequencer
-from nearflow.stream.shard import Shard
+from nearflow.stream.worker import Worker
 
 T = TypeVar("T")
 Stage: TypeAlias = Callable[[Any], Iterable[Any]]
@@ -120,9 +120,9 @@ class _Stages:
     """Builds each stage on the worker that runs it."""
 
     def __init__(self, options: Options, workers: int, durable: bool, bounded: bool) -> None:
-        self._options, self._workers, self._durable, self._bounded = options, workers, durable, bounded
-        # `write` and `scan` have the same key, so they meet their shard on the same thread.
-        self._shards: dict[int, Shard] = {}
+        self._options, self._count, self._durable, self._bounded = options, workers, durable, bounded
+        # `write` and `scan` have the same key, so they meet their `Worker` on the same thread.
+        self._workers: dict[int, Worker] = {}
 
     def decode(self) -> Stage:
         decoder = Decoder(self._options)
@@ -133,7 +133,7 @@ class _Stages:
 
     def _router(self) -> Router:
         options = self._options
-        return Router(options, self._workers, at_once=options.processes > 1 or bool(options.peers))
+        return Router(options, self._count, at_once=options.processes > 1 or bool(options.peers))
 
     def route(self) -> Stage:
         router, first_batch = self._router(), list[int]()
@@ -152,8 +152,8 @@ class _Stages:
     def write(self) -> Stage:
         def stage(task: _Task) -> Iterator[_Ready]:
             if task.turns[task.worker] == 0:
-                self._shards[task.worker] = Shard(self._options, task.worker)
-            examples = self._shards[task.worker].take(task.work)
+                self._workers[task.worker] = Worker(self._options, task.worker)
+            examples = self._workers[task.worker].take(task.work)
             for worker in [task.worker] if examples is None else range(len(task.turns)):
                 yield _Ready(worker, task.turns, examples, task.batch if worker == task.worker else None)
 
@@ -165,7 +165,7 @@ class _Stages:
         def stage(ready: _Ready) -> Iterator[_Scanned]:
             needs = 1 if ready.examples is None else len(ready.turns)
             for pieces in gathering.add(ready.turns[ready.worker], ready, needs):
-                found = self._shards[ready.worker].scan([each.examples for each in pieces if each.examples])
+                found = self._workers[ready.worker].scan([each.examples for each in pieces if each.examples])
                 yield _Scanned(pieces[0].turns, found, next((each.batch for each in pieces if each.batch), None))
 
         return stage

@@ -36,6 +36,7 @@ class Feed:
         self.ended = False  # Nothing will be added to the buffer.
         self.position = 0  # How many bytes were dropped.
         self.hash = xxh3_64() if hashed else None  # Of those bytes.
+        self.skipped_lines = 0  # The line feeds that `skip` has passed.
         self._path = path
         self._others = ExitStack()
         self._stream: IO[bytes] = self.file
@@ -83,6 +84,7 @@ class Feed:
         while (left := position - self.position) > 0 and self.fill(1, 0 if self.regular else math.inf):
             count = min(left, len(self.buffer))
             last = bytes(self.buffer[count - 1 : count])
+            self.skipped_lines += self.buffer.count(b"\n", 0, count)
             self.drop(count)
         return last
 

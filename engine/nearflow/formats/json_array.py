@@ -52,14 +52,15 @@ class JsonArray:
         return [Part(records, lines=lines)] if records else []
 
     def mark(self) -> Mark:
-        return Mark(self._feed.position, self._line, self._feed.digest)
+        return Mark(self._feed.position, 0, self._feed.digest)
 
     def resume(self, mark: Mark) -> bool:
         feed = self._feed
         if mark.position:
             feed.skip(mark.position)
             feed.fill(1, 0 if feed.regular else math.inf)
-            self._structure, self._start, self._line = _Structure(mark.position), mark.position, mark.line
+            self._structure, self._start = _Structure(mark.position), mark.position
+            self._line += feed.skipped_lines
         return (feed.position, feed.digest) == (mark.position, mark.digest)
 
     def progress(self) -> float | None:

@@ -1,1 +1,1 @@
-"""The deterministic core: events, time, shards, merging and alerts. It does no I/O and reads no wall clock."""
+"""The deterministic core: events, time, workers, merging and alerts. It does no I/O and reads no wall clock."""

@@ -1,4 +1,4 @@
-"""What passes between the sequencer, the shards and the merge.
+"""What passes between the sequencer, the workers and the merge.
 
 Time here is counted in instants. The event at position p has two: 2p, when the clock has moved and it searches, and
 2p + 1, when it has had its effect. An item or a watch is visible while born <= instant < died, and is known

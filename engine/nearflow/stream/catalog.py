@@ -33,7 +33,7 @@ Expiry = tuple[int, int, KeySet, dict[str, int], str]
 
 
 class Catalog:
-    """Each change is noted in `batch` for the shards and, in a durable run, for the store."""
+    """Each change is noted in `batch` for the workers and, in a durable run, for the store."""
 
     def __init__(self, options: Options, batch: Batch, durable: bool) -> None:
         self._window, self._shards, self._durable = options.window, options.shards, durable

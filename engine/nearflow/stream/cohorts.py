@@ -35,7 +35,9 @@ def cause_of(fault: Exception) -> str:
 
 
 def _builtin(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.floating):
+        return float(value)
+    if isinstance(value, np.ndarray | np.generic) and not np.iscomplexobj(value):
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
@@ -139,8 +141,8 @@ def _vector_value(value: Any) -> Any:
 def _json_value(value: Any) -> Any:
     if type(value) in _AS_THEY_ARE:
         return value
-    if isinstance(value, np.generic):
-        return value.tolist()
+    if isinstance(value, np.generic) and type(plain := value.tolist()) in _AS_THEY_ARE:
+        return plain
     try:
         return value.total_seconds() if isinstance(value, timedelta) else _decode(as_json(value))
     except TypeError as fault:

@@ -112,7 +112,7 @@ class Merge:
         self._outputs, self._rejections, self._tally = [], [], Tally()
         failure, standing = closing.failure, closing.standing
         if self._options.strict and rejections:
-            # A vector made from `like` is refused only by the shards. A durable chunk ends there; another has run on.
+            # A vector made from `like` is refused only by the scan. A durable chunk ends there; another has run on.
             failure = failure or f"event {rejections[0].seq}: {rejections[0].error}"
             if closing.changes is None:
                 del outputs[outputs.index(rejections[0]) + 1 :]

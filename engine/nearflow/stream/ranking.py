@@ -1,4 +1,4 @@
-"""Join the workers' answers by (distance, born), which makes the result independent of the sharding."""
+"""Join the workers' answers by (distance, born), which makes the result independent of which worker holds what."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A worker's copy of its shards' items: their vectors in one index, with ids and attributes by row."""
+"""A worker's copy of its share of the items: their vectors in one index, with ids and attributes by row."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -87,9 +87,7 @@ class Replica:
         names, group_of = _numbered([each and each.search.group_by for each in own])
         excluded, offsets = self._excluded([each.excluded if each else [] for each in own])
         k = queries.k
-        if (
-            group_of is not None
-        ):  # Until a query has k groups it can rule nothing out, so it must not wait for too many.
+        if group_of is not None:  # A query rules nothing out until it has k groups.
             k = np.minimum(k, np.array([*map(self.attributes.most_groups, names), NEVER]).clip(1)[group_of])
         return replace(
             queries,

@@ -10,7 +10,7 @@ from nearflow.stream.events import Event
 from nearflow.stream.packing import Packing
 from nearflow.vectors import Array
 
-# A stream on a window comes in long batches, whose queries threads can share. A single lookup gains only from shards.
+# A stream on a window comes in long batches, whose queries threads can share. A single lookup gains only from workers.
 _ITEMS_A_WORKER, _WINDOWED = 2**15, 8
 POOL = 5  # `diversity` chooses among this many times k.
 

@@ -148,7 +148,7 @@ class Sequencer:
             if event.op == REJECTED:
                 self._failure = f"event {event.seq}: {event.error}"
             elif self._durable and event.search and event.search.like:
-                self._room = 0  # The shards may yet refuse its vector, and nothing after it may then be committed.
+                self._room = 0  # The scan may yet refuse its vector, and nothing after it may then be committed.
 
     def _closing(self, chunk: Chunk, first: int) -> Closing:
         counters, catalog = self._counters, self._timeline.catalog

@@ -74,6 +74,7 @@ def _ids(field: str, value: Any) -> list[str]:
 def _attribute(field: str, value: Any) -> str:
     if not isinstance(value, str):
         raise BadEvent(f"{field} must name an attribute, not {quoted(value)}")
+    value.encode()  # Python's text may hold a lone surrogate, which nothing later can encode.
     return value
 
 

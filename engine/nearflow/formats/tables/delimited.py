@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import logging
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -27,8 +28,6 @@ _SETTLE_SECONDS = 0.2
 _FEW = 8
 _EMPTY_CELLS = b' ,;|"\t\r\n'
 _TOTALS = re.compile(rb'[\s,;|"]*+(grand )?(totals?|sum):?[ "]*[,;|\t]', re.IGNORECASE)
-_TOTALS_CAUSE = "this last row looks like the table's totals; if it is an event, move it above another"
-_FOOT_BYTES = 2**16
 
 
 class Delimited:
@@ -51,7 +50,8 @@ class Delimited:
                 return []
         while True:
             lines, numbers = self._lines.take(limit, wait)
-            self._refuse_totals(lines)
+            if self.ended:
+                self._doubt_totals(lines, numbers)
             parts = self._rows.parts(lines, numbers) if self._rows else []
             if parts or not lines:
                 return parts
@@ -71,15 +71,13 @@ class Delimited:
     def progress(self) -> float | None:
         return self._feed.progress()
 
-    def _refuse_totals(self, lines: list[bytes | Unreadable]) -> None:
-        """Only the last row that has a value can be the totals. Any other may be an item of that name."""
-        feed = self._feed
-        for at in reversed(range(len(lines))):
-            if isinstance(line := lines[at], Unreadable) or line.strip(_EMPTY_CELLS):
+    def _doubt_totals(self, lines: list[bytes | Unreadable], numbers: Sequence[int]) -> None:
+        """Such a row is still read. It may be an item of that name, and a file that grows has no last row."""
+        for line, number in zip(reversed(lines), reversed(numbers), strict=True):
+            if isinstance(line, Unreadable) or line.strip(_EMPTY_CELLS):
                 if isinstance(line, bytes) and _TOTALS.match(line):
-                    feed.fill(_FOOT_BYTES, _SETTLE_SECONDS)
-                    if feed.ended and not feed.buffer.strip(_EMPTY_CELLS):
-                        lines[at] = unreadable(_TOTALS_CAUSE, line)
+                    doubt = "this looks like a row of totals, but is read as an event"
+                    logging.getLogger("nearflow").warning("warning: %s, line %d: %s", self._feed.name, number, doubt)
                 return
 
     def _head(self, wait: float) -> int:

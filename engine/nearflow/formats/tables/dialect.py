@@ -76,13 +76,9 @@ def dialect_of(head: str, options: Options, file: str) -> Dialect | None:
 
 
 def _doubt_times(options: Options, file: str) -> None:
-    """Times that may be days are refused where they decide the answers. Elsewhere they are only repeated."""
-    if "time_unit" in options.given:
-        return
-    doubt = f"{file}: its times look like a spreadsheet's day numbers, not Unix times; if they are, save them as dates"
-    if options.ttl is not None or options.max_delay is not None:
-        raise NearflowError(f"{doubt}, and if not, say so with --time-unit")
-    logging.getLogger("nearflow").warning("warning: %s", doubt)
+    if "time_unit" not in options.given:
+        doubt = "its times look like a spreadsheet's day numbers, but are read as Unix times"
+        logging.getLogger("nearflow").warning("warning: %s: %s; if they are days, save them as dates", file, doubt)
 
 
 def rows_of(head: str, separator: str) -> Iterator[Row]:

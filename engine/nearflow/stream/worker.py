@@ -21,11 +21,11 @@ class _Queued:
     applied: bool = False
 
 
-class Shard:
+class Worker:
     """`take` each batch in order, and later `scan` each in order. Several may lie between the two."""
 
-    def __init__(self, options: Options, worker: int) -> None:
-        self._options, self._worker = options, worker
+    def __init__(self, options: Options, number: int) -> None:
+        self._options, self._number = options, number
         self._queue: deque[_Queued] = deque()
         self._replica: Replica | None = None
         self._watching: Watching | None = None
@@ -64,7 +64,7 @@ class Shard:
         queued = self._queue.popleft()
         self._apply(queued)
         work, asked = queued.work, queued.work.asked
-        partial = Partial(self._worker)
+        partial = Partial(self._number)
         if asked is not None:
             if fetched:
                 asked, partial.faults = examples.resolved(asked, fetched, self._options)
