@@ -76,7 +76,6 @@ def bench_vector_set_sift() -> Iterator[Figure]:
 def bench_workers() -> Iterator[Figure]:
     two, one = _rate("sift", "--workers", 2), _rate("sift", "--workers", 1)
     yield Figure(f"{_title('sift')}, two workers", two, "events/s", one, "one worker", at_least=1.7)
-    yield Figure(f"{_title('sift')}, default workers", _rate("sift"), "events/s", one, "one worker")
 
 
 def bench_processes() -> Iterator[Figure]:

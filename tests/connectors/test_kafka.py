@@ -8,6 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import redis
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition, cimpl
 
 import nearflow
@@ -17,6 +18,7 @@ from nearflow.cli.main import main
 from nearflow.connectors.kafka import KafkaSink, KafkaSource, source, topic
 from nearflow.options import Options
 from nearflow.outputs import decode
+from nearflow.store.keys import Keys
 from tests.connectors.live import line_count, running, wait_until
 
 PARTITIONS = 4  # Of a topic that the mock cluster makes.
@@ -75,10 +77,31 @@ def test_every_partition_is_read_from_its_start_and_resumes(kafka, name):
         first = take(reader, 10, limit=3)
     with closing(KafkaSource(kafka.url(name), Options(), cursor=first[-1].cursors["kafka"])) as reader:
         rest = take(reader, 30 - len(records(first)))
-        assert reader.lag() == 0
     assert max(map(len, first)) <= 3
     assert sorted(records(first + rest), key=lambda each: each[0]) == sent
     assert {stamp for chunk in rest for part in chunk.parts for stamp in part.stamps} == {1_234_000}
+
+
+def test_the_lag_is_what_has_yet_to_be_read(kafka, name, monkeypatch):
+    monkeypatch.setattr(source, "_LAG_SECONDS", 0)
+    kafka.send(name, 0, *[b"{}"] * 10)
+    with closing(KafkaSource(kafka.url(name), Options())) as reader:
+        take(reader, 4, limit=1)
+        assert reader.lag() == 6
+        take(reader, 6, limit=1)
+        assert reader.lag() == 0
+
+
+def test_a_run_on_a_quiet_topic_keeps_its_heartbeat(kafka, name, redis_url):
+    with running(kafka.url(name), "--redis", redis_url, "--name", name) as engine, redis.from_url(redis_url) as server:
+        beats = set()
+
+        def beaten():
+            beats.add(pulse := server.get(Keys(name).engine))
+            assert pulse or len(beats) == 1, "the heartbeat has lapsed"
+            return len(beats - {None}) >= 3
+
+        wait_until(beaten, engine)
 
 
 def test_a_tombstone_deletes_its_key_and_a_blank_message_is_skipped(kafka, name):

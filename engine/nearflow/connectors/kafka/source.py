@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from nearflow.formats.reader import too_long, unreadable
 from nearflow.options import Options
 
 DISCOVERY_SECONDS = 2.0
+_LAG_SECONDS = 0.1
 
 _DEFAULTS = {
     "group.id": "nearflow",  # The client insists on one. It is never joined.
@@ -54,7 +56,8 @@ class KafkaSource:
         self._messages: deque[Any] = deque()
         self._quiet_since: dict[int, float] = {}  # Only partitions that have been read to their end.
         self._told: tuple[bytes | None, frozenset[str] | None] = (cursor, None)
-        self._closed, self._closing = threading.Event(), threading.Lock()
+        self._lag, self._lag_at = 0, -math.inf
+        self._closed = threading.Event()
         self._discovery = threading.Thread(target=self._discover, name="nearflow-kafka", daemon=True)
         self._discovery.start()
 
@@ -66,6 +69,8 @@ class KafkaSource:
         if 0 < len(self._messages) < limit:
             self._messages.extend(self._consumer.consume(min(limit - len(self._messages), 10**6), 0))
         taken = self._take(limit)
+        if time.monotonic() > self._lag_at + _LAG_SECONDS:
+            self._note_lag()
         parts = [self._part(number, list(run)) for number, run in itertools.groupby(taken, lambda m: m.partition())]
         cursor, active = msgspec.json.encode(self._cursor), self._active() | {part.partition for part in parts}
         if not parts and (cursor, active) == self._told:
@@ -74,13 +79,8 @@ class KafkaSource:
         return Chunk(parts, {"kafka": cursor}, active if changed else None)
 
     def lag(self) -> int:
-        """How many messages are yet to be read, as of each partition's last fetch. Any thread may ask."""
-        place, behind = self._topic.library.TopicPartition, 0
-        with contextlib.suppress(self._topic.library.KafkaException), self._closing:
-            for number, offset in () if self._closed.is_set() else list(self._cursor.offsets.items()):
-                _, end = self._consumer.get_watermark_offsets(place(self._topic.name, number), cached=True)
-                behind += max(0, end - offset)
-        return behind
+        """How many messages were yet to be read at a recent read. Any thread may ask."""
+        return self._lag
 
     def progress(self) -> None:
         """A topic has no end."""
@@ -89,8 +89,17 @@ class KafkaSource:
         if not self._closed.is_set():
             self._closed.set()
             self._discovery.join(1)
-            with self._closing:
-                self._consumer.close()
+            self._consumer.close()
+
+    def _note_lag(self) -> None:
+        """On the reading thread: a consumer takes one call at a time, and another thread may never get its turn."""
+        place, name = self._topic.library.TopicPartition, self._topic.name
+        with contextlib.suppress(self._topic.library.KafkaException):
+            self._lag = sum(
+                max(0, self._consumer.get_watermark_offsets(place(name, number), cached=True)[1] - offset)
+                for number, offset in self._cursor.offsets.items()
+            )
+        self._lag_at = time.monotonic()
 
     def _resumed(self, stored: bytes, cluster: str | None) -> _Cursor:
         cursor = msgspec.json.decode(stored, type=_Cursor)
