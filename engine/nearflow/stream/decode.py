@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby, islice
 
 from msgspec.structs import replace
 
@@ -51,6 +51,20 @@ def keep_text(event: Event, part: Part, row: int) -> None:
         event.line = part.lines[row]
 
 
+def _manner(part: Part) -> object:
+    """Equal for parts whose records can be read together, as those of many single requests are."""
+    return object() if part.records is None else (part.op, part.read_at, part.vectors is None, part.stamps is None)
+
+
+def _joined(parts: Sequence[Part]) -> Part:
+    """Of its `vectors`, only whether it has any still holds."""
+    if len(parts) == 1:
+        return parts[0]
+    records = [record for part in parts for record in part.records or ()]
+    stamps = None if parts[0].stamps is None else [stamp for part in parts for stamp in part.stamps or ()]
+    return dataclasses.replace(parts[0], records=records, stamps=stamps)
+
+
 class Decoder:
     """Checks all that can be checked of an event without knowing the others."""
 
@@ -61,24 +75,26 @@ class Decoder:
         self._first_table: tuple[str, Sequence[str]] | None = None
 
     def decode(self, chunk: Chunk) -> Decoded:
-        events = [self._part(part) for part in chunk.parts]
+        events = []
+        for _, run in groupby(chunk.parts, _manner):
+            parts = list(run)
+            read = iter(self._read(_joined(parts)))
+            for part in parts:
+                events.append(list(islice(read, len(part))))
+                if part.guessed:
+                    self._check_order(part)
+                if part.vectors is not None:
+                    self._attach(events[-1], part.vectors)
         self._vectors.finish()
         return Decoded(chunk, events)
 
-    def _part(self, part: Part) -> list[Event]:
-        if part.guessed:
-            self._check_order(part)
-        if part.vectors is None:
+    def _read(self, part: Part) -> list[Event]:
+        records = part.records if part.vectors is not None and self._options.clock == "event" else None
+        if not records or {*map(type, records)} != {bytes} or len(texts := list(set(records))) == len(records):
             return self._events(part)
-        if part.records and self._options.clock == "event" and {*map(type, part.records)} == {bytes}:
-            # Beside a matrix, the rest of each event is often the same text.
-            texts = list(set(part.records))
-            alike = dict(zip(texts, self._events(dataclasses.replace(part, records=texts)), strict=True))
-            events = list(map(replace, map(alike.__getitem__, part.records)))
-        else:
-            events = self._events(part)
-        self._attach(events, part.vectors)
-        return events
+        # Beside a matrix, the rest of each event is often the same text.
+        alike = dict(zip(texts, self._events(dataclasses.replace(part, records=texts)), strict=True))
+        return list(map(replace, map(alike.__getitem__, records)))
 
     def _check_order(self, part: Part) -> None:
         origin, first = self._first_table = self._first_table or (part.origin, part.guessed)
