@@ -15,7 +15,7 @@ import numpy as np
 from nearflow.index.dot.atlas import Chart
 from nearflow.index.dot.codes import AT_PLAY, Coding, aim
 from nearflow.index.dot.routing import GROUP, LIFT, MOST_RATE, least_rank, measure_gaps, reachable
-from nearflow.index.dot.seeding import SEEDED, new_scores, seed
+from nearflow.index.dot.seeding import new_scores, seed
 from nearflow.index.dot.tile import allowance
 from nearflow.index.machine.compiling import compiled, inner
 from nearflow.index.machine.native import address, int64, lowest_bit, pointer
@@ -59,7 +59,7 @@ def scan(
     groups, count = len(chart.table), len(queries)
     gaps, needs = np.empty(groups * GROUP, np.float32), np.empty((count, groups), np.uint16)
     visitors, counts = np.empty((GROUP, count), np.int64), np.empty(GROUP, np.int64)
-    trip = Trip(coding, bodies, batch.effort.level, trusts(batch), new_scores(), gaps, needs, visitors, counts)
+    trip = Trip(coding, bodies, batch.effort.level, trusts(batch), new_scores(count), gaps, needs, visitors, counts)
     _scan(batch.search, walk, links, chart, trip, queries, batch.places)
 
 
@@ -74,8 +74,7 @@ def _scan_cell(
         aim(trip.coding, trip.bodies[q], chart.centres[cell], walk.probes + q * walk.probe_bytes)
         pointer(walk.probes + q * walk.probe_bytes + AT_PLAY, np.float32)[0] *= trip.trusts[q]
     if first and not len(search.radii):
-        for start in range(0, len(queries), SEEDED):
-            block = seed(search, walk, links, int64(links.heads[cell]), queries[start : start + SEEDED], trip.scores)
+        block = seed(search, walk, links, block, queries, trip.scores)
     visit(search, walk, links, block, queries, int64(RUN))
 
 

@@ -23,12 +23,14 @@ from nearflow.index.table.chains import Links
 from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
 
-SEEDED = 8  # Queries at a time.
+# Queries at a time: few if the run stays in the second-level cache, else enough to share each read of it.
+_FEW, _MANY = 8, 32
+_CACHED_BYTES = 768 * 2**10
 
 
-def new_scores() -> Array:
+def new_scores(queries: int) -> Array:
     """Scratch: a row for each query, one for minima and one for floors."""
-    return np.empty((SEEDED + 2, LONGEST_RUN * LANES), np.float32)
+    return np.empty((min(queries, _MANY) + 2, LONGEST_RUN * LANES), np.float32)
 
 
 @emitted
@@ -150,12 +152,9 @@ def _floors(search: Search, walk: Walk, links: Links, blocks: int, queries: Arra
     return True
 
 
-@compiled
-def seed(search: Search, walk: Walk, links: Links, block: int, queries: Array, scores: Array) -> int:
-    """Scan one run of blocks for at most SEEDED queries, and return the block after it."""
-    blocks, after = load_run(walk, links, block, LONGEST_RUN)
-    run_tile(search, walk, links, blocks, queries, address(scores))
-    first_lanes, floors = filled_lanes(links, block), scores[SEEDED + 1]
+@inner
+def _settle(search: Search, walk: Walk, links: Links, blocks: int, queries: Array, scores: Array) -> None:
+    first_lanes, floors = filled_lanes(links, walk.blocks[0]), scores[-1]
     hiding = _floors(search, walk, links, blocks, queries, floors)
     for n in range(len(queries)):
         q, own = queries[n], scores[n]
@@ -167,7 +166,20 @@ def seed(search: Search, walk: Walk, links: Links, block: int, queries: Array, s
         while least < math.inf:
             most = np.float32(math.inf)
             if search.bounds[q] == math.inf and wanted < blocks * LANES:
-                most = max(_cut(own, blocks, wanted, scores[SEEDED]), least)
+                most = max(_cut(own, blocks, wanted, scores[-2]), least)
             _round(search, walk, links, blocks, q, own, least, most)
             least, wanted = most, 3 * wanted
+
+
+@compiled
+def seed(search: Search, walk: Walk, links: Links, block: int, queries: Array, scores: Array) -> int:
+    """Scan one run of blocks, and return the block after it."""
+    blocks, after = load_run(walk, links, block, LONGEST_RUN)
+    cached = max(_CACHED_BYTES // links.words.strides[0], 1)
+    together, step = (_FEW, blocks) if blocks <= cached else (_MANY, (cached + 1) // 2)
+    for start in range(0, len(queries), together):
+        some = queries[start : start + together]
+        for first in range(0, blocks, step):
+            run_tile(search, walk, links, first, min(step, blocks - first), some, address(scores) + first * LINE)
+        _settle(search, walk, links, blocks, some, scores)
     return after

@@ -70,8 +70,8 @@ def filled_lanes(links: Links, block: int) -> int:
 
 
 @inner
-def run_tile(search: Search, walk: Walk, links: Links, blocks: int, queries: Array, params: int) -> None:
-    rows = address(walk.addresses), blocks, links.words.shape[1]
+def run_tile(search: Search, walk: Walk, links: Links, first: int, blocks: int, queries: Array, params: int) -> None:
+    rows = address(walk.addresses) + 8 * first, blocks, links.words.shape[1]
     asked = walk.probes, walk.probe_bytes, address(queries), len(queries), address(search.bounds)
     call(walk.tile, None, (*rows, *asked, params, address(walk.passed)))
 
@@ -127,7 +127,7 @@ def visit(search: Search, walk: Walk, links: Links, block: int, queries: Array, 
         run, first_lanes, mask = min(run + (run + 1) // 2, RUN), filled_lanes(links, walk.blocks[0]), 0
         for start in range(0, len(queries), _QUERIES):
             some = queries[start : start + _QUERIES]
-            run_tile(search, walk, links, blocks, some, walk.params)
+            run_tile(search, walk, links, int64(0), blocks, some, walk.params)
             for n in range(len(some)):
                 if search.asks[some[n]].mask:
                     mask = _apply_mask(search, walk, links, blocks, some, n, mask)
