@@ -16,7 +16,7 @@ from nearflow.errors import BadEvent
 from nearflow.stream.events import Event
 
 # What reading an event can raise through a fault of the event's own.
-UNREADABLE = (BadEvent, msgspec.DecodeError, RecursionError, UnicodeError)
+_UNREADABLE = (BadEvent, msgspec.DecodeError, RecursionError, UnicodeError)
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode = msgspec.json.Decoder().decode
@@ -24,7 +24,7 @@ _NULL = len("null")
 _AS_THEY_ARE = {str, int, float, bool, type(None)}
 
 
-def cause_of(fault: Exception) -> str:
+def _cause_of(fault: Exception) -> str:
     if isinstance(fault, RecursionError):
         return f"the event is nested deeper than the limit of {limits.DEPTH}"
     if isinstance(fault, UnicodeError):
@@ -57,11 +57,11 @@ class Cohort:
     columns: dict[str, Sequence[Any]]
 
     def read(self, reader: Callable[[Any], Any], values: Sequence[Any]) -> Sequence[Any]:
-        """What `reader` makes of each event's value. Where it fails, that event is rejected and gets None."""
+        """Like `attempt` for each event, and faster while none fails."""
         try:
             return list(map(reader, values))
-        except UNREADABLE:
-            return [_attempt(event, reader, value) for event, value in zip(self.events, values, strict=True)]
+        except _UNREADABLE:
+            return [attempt(event, reader, value) for event, value in zip(self.events, values, strict=True)]
 
     def reject(self, cause: str) -> None:
         for event in self.events:
@@ -80,11 +80,12 @@ class Cohort:
             yield label, Cohort([self.events[n] for n in own], columns)
 
 
-def _attempt(event: Event, reader: Callable[[Any], Any], value: Any) -> Any:
+def attempt(event: Event, reader: Callable[[Any], Any], value: Any) -> Any:
+    """What `reader` makes of an event's value. If it fails, the event is rejected and this gives None."""
     try:
         return reader(value)
-    except UNREADABLE as fault:
-        event.reject(cause_of(fault))
+    except _UNREADABLE as fault:
+        event.reject(_cause_of(fault))
         return None
 
 

@@ -4,6 +4,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -15,7 +16,7 @@ import simdjson
 from nearflow import limits
 from nearflow.errors import BadEvent
 from nearflow.metrics import Metric
-from nearflow.stream.cohorts import UNREADABLE, cause_of
+from nearflow.stream.cohorts import attempt
 from nearflow.stream.events import Event
 from nearflow.stream.packing import Packing, features_of
 from nearflow.stream.values import name_of, quoted
@@ -84,10 +85,7 @@ class VectorReader:
                 self._hold(some, *parsed)
                 continue
             for event, value in zip(some, values, strict=True):
-                try:
-                    self._add_one(event, value)
-                except UNREADABLE as fault:
-                    event.reject(cause_of(fault))
+                attempt(event, partial(self._add_one, event), value)
 
     def _add_one(self, event: Event, given: Any) -> None:
         if type(given) is msgspec.Raw:

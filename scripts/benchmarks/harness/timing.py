@@ -1,11 +1,12 @@
 """Timing that is fair on a noisy machine: the sides take turns, and each keeps its best round."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from nearflow.options import cores
+
+CORES = cores()
 
 
 def best_seconds(

@@ -18,7 +18,7 @@ from nearflow.index.machine.native import address, int64, lowest_bit, pointer
 from nearflow.index.machine.simd import Simd
 from nearflow.index.searching.refine import Search, refine
 from nearflow.index.searching.screen import LANES
-from nearflow.index.searching.walk import LONGEST_RUN, Walk, filled_lanes, load_run, propose, run_tile
+from nearflow.index.searching.walk import LONGEST_RUN, Walk, filled_lanes, load_run, propose, rows_in, run_tile
 from nearflow.index.table.chains import Links
 from nearflow.metrics.arithmetic import emitted
 from nearflow.vectors import Array
@@ -144,7 +144,7 @@ def _floors(search: Search, walk: Walk, links: Links, blocks: int, queries: Arra
         return False
     for b in range(blocks):
         rows = links.rows[walk.blocks[b]]
-        for lane in range(LANES if b else lowest_bit(~filled_lanes(links, walk.blocks[0]))):
+        for lane in range(rows_in(walk, links, b)):
             hidden = mask != 0 and pointer(mask, np.uint8)[rows[lane]] == 0
             if search.turning:
                 hidden |= (search.born[rows[lane]] > last) | (search.died[rows[lane]] <= first)

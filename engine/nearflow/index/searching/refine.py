@@ -89,6 +89,11 @@ def _eligible(search: Search, ask: Any, row: int) -> bool:
 
 
 @inner
+def _may_have(search: Search, q: int, row: int) -> bool:
+    return _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row)
+
+
+@inner
 def _judge(search: Search, q: int, row: int, distance: float) -> None:
     if distance <= search.bounds[q]:
         if abs(distance) < math.inf and not (len(search.radii) and distance > search.radii[row]):
@@ -109,14 +114,14 @@ def measure(search: Search, q: int, row: int) -> float:
 @inner
 def consider(search: Search, q: int, row: int) -> None:
     """For a row that is likely in cache. `refine` fetches others ahead."""
-    if _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row) and not math.isnan(search.bounds[q]):
+    if _may_have(search, q, row) and not math.isnan(search.bounds[q]):
         _judge(search, q, row, measure(search, q, row))
 
 
 @inner
 def offer(search: Search, q: int, row: int, distance: float) -> None:
     """Consider a row whose distance is known."""
-    if not distance > search.bounds[q] and _unmasked(search.asks[q], row) and _eligible(search, search.asks[q], row):
+    if not distance > search.bounds[q] and _may_have(search, q, row):
         _judge(search, q, row, distance)
 
 

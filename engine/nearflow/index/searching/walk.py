@@ -70,6 +70,12 @@ def filled_lanes(links: Links, block: int) -> int:
 
 
 @inner
+def rows_in(walk: Walk, links: Links, b: int) -> int:
+    """How many rows block b of the run holds. Only the first can be partly full."""
+    return LANES if b else int(lowest_bit(~filled_lanes(links, walk.blocks[0])))
+
+
+@inner
 def run_tile(search: Search, walk: Walk, links: Links, first: int, blocks: int, queries: Array, params: int) -> None:
     rows = address(walk.addresses) + 8 * first, blocks, links.words.shape[1]
     asked = walk.probes, walk.probe_bytes, address(queries), len(queries), address(search.bounds)
@@ -110,7 +116,7 @@ def _apply_mask(search: Search, walk: Walk, links: Links, blocks: int, queries: 
             return known
         for b in range(blocks):
             rows, bits = links.rows[walk.blocks[b]], 0
-            for lane in range(LANES if b else lowest_bit(~filled_lanes(links, walk.blocks[0]))):
+            for lane in range(rows_in(walk, links, b)):
                 bits |= int64(pointer(mask, np.uint8)[rows[lane]] != 0) << lane
             walk.allowed[b] = bits
     for b in range(RUN):
